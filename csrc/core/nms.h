@@ -1,0 +1,73 @@
+// Greedy non-maximum suppression, hard and soft. Each round picks the live span with the highest score (the lowest
+// index among equals) and rescores the live spans that share its label. A score of NaN marks a span that is not live.
+#pragma once
+
+#include "core/span.h"
+
+namespace openvmr {
+
+// What happens to a span whose IoU with the pick is above the threshold.
+enum class Decay : int {
+  kRemove,    // it is removed: hard NMS
+  kLinear,    // its score is multiplied by 1 - IoU
+  kGaussian,  // by exp(-IoU^2 / sigma)
+  kZero,      // by 0
+};
+
+// All arrays are contiguous, and n is below 2^31. Every output slot is written.
+template <typename T>
+struct NmsArgs {
+  const T* spans;         // (batch, n, 2)
+  const T* scores;        // (batch, n)
+  const int64_t* labels;  // (batch, n), or null for one label
+  const uint8_t* valid;   // (batch, n), or null for all
+  int64_t* picks;         // (batch, top_k), padded with -1
+  T* picked_scores;       // (batch, top_k), each pick's score when it was picked, padded with 0; or null
+  int64_t* tallies;       // (batch, 2): the picks made, and the valid spans that were malformed; or null
+  int64_t batch, n, top_k;
+  Formula formula;
+  Decay decay;
+  T threshold;  // `>=` is `>` with the next value down
+  T slope;      // the threshold rises by this for each unit of the pick's length
+  T sigma;
+  T min_score;  // a span is live only while its score is at least this
+};
+
+// The picked span as the formula reads it, and the IoU above which it acts.
+template <typename V>
+struct Pick {
+  Span<V> span;
+  V threshold;
+};
+
+template <typename T>
+OPENVMR_INLINE Pick<T> make_pick(const NmsArgs<T>& args, Span<T> span) {
+  if (args.formula == Formula::kHullNarrowed) span = {T(float(span.start)), T(float(span.end))};
+  return {span, args.slope == 0 ? args.threshold : args.threshold + args.slope * length(span)};
+}
+
+// The score, or NaN for a malformed span: one with a NaN score or a time that is not finite.
+template <typename V>
+OPENVMR_INLINE V checked_score(Span<V> span, V score) {
+  return (span.start - span.start) == (span.end - span.end) ? score : splat<V>(Scalar<V>(NAN));
+}
+
+template <typename V>
+OPENVMR_INLINE V live_score(V score, Scalar<V> min_score) {
+  return score >= splat<V>(min_score) ? score : splat<V>(Scalar<V>(NAN));
+}
+
+// The score of `span` after a round. The caller retires the pick itself.
+template <typename V>
+OPENVMR_INLINE V rescore(Formula formula, Decay decay, Scalar<V> sigma, Scalar<V> min_score, Pick<V> pick, Span<V> span,
+                         V score) {
+  using T = Scalar<V>;
+  const V iou = span_iou(formula, pick.span, span);
+  if (decay == Decay::kRemove) return iou > pick.threshold ? splat<V>(T(NAN)) : score;
+  V weight{};
+  if (decay == Decay::kLinear) weight = T(1) - iou;
+  if (decay == Decay::kGaussian) weight = exponential(-(iou * iou) / sigma);
+  return live_score(iou > pick.threshold ? score * weight : score, min_score);
+}
+
+}  // namespace openvmr
