@@ -1,0 +1,1 @@
+"""Decoding video, the pretrained encoders, and the index of frame embeddings."""
