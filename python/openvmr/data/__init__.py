@@ -1,0 +1,1 @@
+"""Datasets, batches, and the one conversion between seconds and feature rows."""

@@ -1,0 +1,1 @@
+"""Metrics, baselines and plots over predictions. Nothing here needs a model."""

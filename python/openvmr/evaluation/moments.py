@@ -1,0 +1,126 @@
+"""The metrics of moment retrieval: locating, deciding, and both together."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from openvmr.evaluation.ranking import aupr, auroc, expected_calibration_error, interpolated_ap, match_detections
+from openvmr.formats.annotations import Annotation
+from openvmr.formats.predictions import Prediction, match_predictions
+from openvmr_ext import temporal_iou
+
+RANKS = (1, 5)
+IOUS = (0.3, 0.5, 0.7)
+MAP_WINDOWS = 10
+MAP_IOUS = np.round(np.linspace(0.5, 0.95, 10), 2)
+MAP_LENGTHS = {"short": (0, 10), "middle": (10, 30), "long": (30, 150)}
+
+Metrics = dict[str, Any]
+
+
+def percent(fraction: float | None) -> float | None:
+    return None if fraction is None else 100 * float(fraction)
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return percent(values.mean(dtype=np.float64)) if values.size else None
+
+
+def _padded(lists: Sequence[Sequence[Sequence[float]]], length: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    values, real = np.zeros((len(lists), length, width)), np.zeros((len(lists), length), dtype=bool)
+    for index, items in enumerate(lists):
+        if kept := items[:length]:
+            values[index, : len(kept)], real[index, : len(kept)] = kept, True
+    return values, real
+
+
+class _Overlaps:
+    """For the positive rows: `iou` (rows, windows, labels), -1 at padding; the windows' scores; the labels' lengths."""
+
+    def __init__(self, rows: Sequence[Annotation], predictions: Sequence[Prediction], depth: int) -> None:
+        windows, predicted = _padded([found.windows for found in predictions], depth, 3)
+        most = max((len(row.windows) for row in rows), default=0)
+        labels, self.labelled = _padded([row.windows for row in rows], max(most, 1), 2)
+        iou = temporal_iou(torch.from_numpy(windows[..., :2]), torch.from_numpy(labels)).numpy()
+        self.iou = np.where(predicted[:, :, None] & self.labelled[:, None, :], iou, -1.0)
+        self.scores = np.where(predicted, windows[..., 2], -np.inf)
+        self.lengths = labels[..., 1] - labels[..., 0]
+
+    def average_precisions(self, labels: np.ndarray) -> np.ndarray:
+        """(thresholds, rows), counting only the labels in the (rows, labels) mask."""
+        order = np.argsort(-self.scores[:, :MAP_WINDOWS], axis=1, kind="stable")
+        ranked = np.where(labels[:, None, :], np.take_along_axis(self.iou, order[..., None], axis=1), -1.0)
+        return interpolated_ap(match_detections(ranked, MAP_IOUS[:, None]) >= 0, labels.sum(1))
+
+
+def _mean_average_precision(overlaps: _Overlaps) -> Metrics:
+    precisions = overlaps.average_precisions(overlaps.labelled)
+    metrics = {"mAP": _mean(precisions), "mAP@0.5": _mean(precisions[0]), "mAP@0.75": _mean(precisions[5])}
+    for name, (shortest, longest) in MAP_LENGTHS.items():
+        labels = overlaps.labelled & (overlaps.lengths > shortest) & (overlaps.lengths <= longest)
+        metrics[f"mAP-{name}"] = _mean(overlaps.average_precisions(labels)[:, labels.any(1)])
+    return metrics
+
+
+def _deciding(present: np.ndarray, absent: np.ndarray, threshold: float) -> Metrics:
+    accepted, rejected = present > threshold, absent <= threshold
+    right = np.concatenate([accepted, rejected])
+    scores, both = np.concatenate([present, absent]), len(present) > 0 and len(absent) > 0
+    probabilities = both and 0 <= scores.min() and scores.max() <= 1  # noqa: SIM300
+    outcomes = np.arange(len(scores)) < len(present)
+    return {
+        "AUROC": percent(auroc(present, absent)),
+        "AUPR": percent(aupr(present, absent)),
+        "AUPR-absent": percent(aupr(-absent, -present)),
+        "ECE": percent(expected_calibration_error(scores, outcomes)) if probabilities else None,
+        "existence-accuracy": _mean(right) if both else None,
+        "positive-acceptance": _mean(accepted),
+        "negative-rejection": _mean(rejected),
+        "Rej-F1": percent(2 * rejected.sum() / (2 * rejected.sum() + (~right).sum())) if both else None,
+    }
+
+
+def moment_metrics(
+    rows: Sequence[Annotation],
+    predictions: Iterable[Prediction],
+    *,
+    threshold: float = 0.5,
+    strict: bool = False,
+    ranks: Sequence[int] = RANKS,
+    ious: Sequence[float] = IOUS,
+) -> Metrics:
+    """Every metric as an unrounded percentage, or None where its rows are absent, with the counts and rules used.
+
+    Args:
+        threshold: a query is accepted if its `exist_score` is above this.
+        strict: whether R@n needs an IoU above the threshold, not merely at it.
+
+    If the negatives come from several files, `by-negatives` holds the deciding metrics against each.
+    """
+    matched = list(zip(rows, match_predictions(rows, predictions), strict=True))
+    positives = [(row, found) for row, found in matched if row.present]
+    negatives = [(row, found) for row, found in matched if row.present is False]
+    present, absent = (np.array([found.exist_score for _, found in part]) for part in (positives, negatives))
+    overlaps = _Overlaps([row for row, _ in positives], [found for _, found in positives], max(*ranks, MAP_WINDOWS))
+    best = overlaps.iou.max(2)
+    reaches = np.greater if strict else np.greater_equal
+    located = {f"R{n}@{iou:g}": reaches(best[:, :n], iou).any(1) for n in ranks for iou in ious}
+    located["mIoU"] = best[:, 0].clip(min=0)
+    gated = {name: values * (present > threshold) for name, values in located.items()}
+    both = bool(positives and negatives)
+
+    metrics: Metrics = {name: _mean(values) for name, values in located.items()}
+    metrics |= _mean_average_precision(overlaps) | _deciding(present, absent, threshold)
+    for name, values in gated.items():
+        metrics[f"open-set-{name}"] = _mean(np.concatenate([values, absent <= threshold])) if both else None
+    metrics |= {f"gated-{name}": _mean(values) for name, values in gated.items() if name != "mIoU"}
+    metrics |= {"positives": len(positives), "negatives": len(negatives)}
+    metrics |= {"unlabelled": len(rows) - len(positives) - len(negatives), "threshold": threshold}
+    metrics["iou-rule"] = ">" if strict else ">="
+    sources = np.array([row.source for row, _ in negatives])
+    if len(set(sources)) > 1:
+        files = dict.fromkeys(sources.tolist())
+        metrics["by-negatives"] = {file: _deciding(present, absent[sources == file], threshold) for file in files}
+    return metrics

@@ -1,0 +1,1 @@
+"""Read and write annotations, feature stores, predictions and checkpoints."""

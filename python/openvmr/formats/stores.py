@@ -1,0 +1,196 @@
+"""Feature stores: (T, D) arrays by video or by query, read lazily, and what `store.json` says of them."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from openvmr.errors import OpenVMRError
+from openvmr.formats.annotations import Paths, as_paths
+from openvmr.formats.arrays import ArraySource, Ids
+from openvmr.formats.atomic import atomic_write, write_json
+from openvmr.formats.text import as_object, as_positive, located, read_json
+
+logger = logging.getLogger(__name__)
+
+STORE_FILE = "store.json"
+STORE_VERSION = 1
+LENGTH_SLACK = 2  # Rows by which joined stores may differ without a warning.
+
+
+@dataclass(frozen=True)
+class StoreInfo:
+    """What `store.json` says. Rows are `stride` seconds apart and `window` long, or with no stride, spread evenly."""
+
+    stride: float | None = None
+    window: float | None = None
+    encoder: str | None = None
+    durations: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
+
+
+def read_store_info(folder: Path) -> StoreInfo | None:
+    file = folder / STORE_FILE
+    if not file.is_file():
+        return None
+    about = read_json(file)
+    with located(str(file)):
+        if about.get("version", STORE_VERSION) != STORE_VERSION:
+            raise ValueError(f"version {about['version']!r}, but this OpenVMR reads version {STORE_VERSION}")
+        if "stride" not in about:
+            raise ValueError('"stride" is missing: give the seconds between rows, or null if they are spread evenly')
+        stride, window = (None if about.get(k) is None else as_positive(about[k], k) for k in ("stride", "window"))
+        encoder = about.get("encoder")
+        if not isinstance(encoder, str | None):
+            raise ValueError(f"encoder should be a model's name, found {encoder!r}")
+        durations = as_object(about.get("durations") or {})
+        return StoreInfo(stride, window, encoder, {v: as_positive(s, f"duration {v!r}") for v, s in durations.items()})
+
+
+def _check_shapes(source: ArraySource, keys: Iterable[str], width: int | None) -> dict[str, tuple[int, ...]]:
+    """Read each array once. All must be (T > 0, width); by default the width is the commonest."""
+    shapes = {key: source.read(key).shape for key in dict.fromkeys(keys)}
+    widths = Counter(shape[1] for shape in shapes.values() if len(shape) == 2 and shape[1])
+    width = width or (widths.most_common(1)[0][0] if widths else None)
+    wrong = [key for key, shape in shapes.items() if len(shape) != 2 or shape[0] == 0 or shape[1] != width]
+    if wrong:
+        found = "; ".join(f"{source.place(key)} has shape {list(shapes[key])}" for key in wrong[:3])
+        more = f" (and {len(wrong) - 3} more)" if len(wrong) > 3 else ""
+        raise OpenVMRError(f"{found}{more}, expected [T, {width or 'D'}] with T > 0.")
+    return shapes
+
+
+def _resolve(source: ArraySource, ids: Sequence[str], find: Callable[[str], str | None], noun: str) -> list[str]:
+    keys = [find(name) for name in ids]
+    if missing := [name for name, key in zip(ids, keys, strict=True) if key is None]:
+        raise OpenVMRError(
+            f"{len(missing)} of {len(ids)} {noun} have no features in {source.path}: {missing[:3]}. "
+            f"Its keys look like {source.keys[:3]}."
+        )
+    return [key for key in keys if key is not None]
+
+
+class FeatureStore:
+    """Video features. Several stores are joined along channels and cut to the shortest.
+
+    Args:
+        array: the array to read from a file or group that holds several.
+        stride, window: in seconds; they override `store.json`.
+    """
+
+    def __init__(
+        self, paths: Paths, *, array: str | None = None, stride: float | None = None, window: float | None = None
+    ) -> None:
+        names = [array] if array else ["features", "c3d_features"]
+        self._sources = [ArraySource(path, names, required=bool(array)) for path in as_paths(paths)]
+        self.name = " + ".join(str(source.path) for source in self._sources)
+        infos = [info for source in self._sources if (info := read_store_info(source.path))]
+        if stride is None and len({info.stride for info in infos}) > 1:
+            raise OpenVMRError(f"The stores {self.name} have different strides: {[info.stride for info in infos]}.")
+        first = infos[0] if infos else StoreInfo()
+        with located(self.name):
+            stride = first.stride if stride is None else as_positive(stride, "the stride")
+            window = first.window if window is None else as_positive(window, "the window")
+            if window and not stride:
+                raise ValueError("a window needs a stride")
+        durations = {vid: seconds for info in infos for vid, seconds in info.durations.items()}
+        self.info = StoreInfo(stride, window, first.encoder if len(self._sources) == 1 else None, durations)
+        self.states_timing = bool(infos or stride)
+        self._timed = Ids(durations)
+
+    @property
+    def keys(self) -> list[str]:
+        return self._sources[0].keys
+
+    def key(self, vid: str) -> str:
+        """The store's own spelling of an id, or the id itself if the store lacks it."""
+        return self._sources[0].ids.find(vid) or vid
+
+    def duration(self, vid: str) -> float | None:
+        """The video's seconds, if `store.json` has them."""
+        key = self._timed.find(vid)
+        return None if key is None else self.info.durations[key]
+
+    def __getitem__(self, vid: str) -> np.ndarray:
+        """(T, D) float32."""
+        parts = [source.read(_resolve(source, [vid], source.ids.find, "videos")[0]) for source in self._sources]
+        rows = min(len(part) for part in parts)
+        return parts[0] if len(parts) == 1 else np.concatenate([part[:rows] for part in parts], axis=1)
+
+    def check(self, vids: Iterable[str], width: int | None = None) -> dict[str, tuple[int, int]]:
+        """Raise unless each video has finite features of one width (`width`, if given). Returns each (T, D)."""
+        vids = list(dict.fromkeys(vids))
+        keys = [_resolve(source, vids, source.ids.find, "videos") for source in self._sources]
+        found = []
+        for source, own_keys in zip(self._sources, keys, strict=True):
+            shapes = _check_shapes(source, own_keys, width if len(self._sources) == 1 else None)
+            found.append([shapes[key] for key in own_keys])
+        joined, uneven = {}, []
+        for vid, *parts in zip(vids, *found, strict=True):
+            lengths = [part[0] for part in parts]
+            joined[vid] = (min(lengths), sum(part[1] for part in parts))
+            if width and joined[vid][1] != width:
+                raise OpenVMRError(f"{self.name} give {vid!r} the shape {list(joined[vid])}, expected [T, {width}].")
+            if max(lengths) - min(lengths) > LENGTH_SLACK:
+                uneven.append(vid)
+        if uneven:
+            message = "%d videos differ by over %d rows between the stores and are cut to the shortest: %s."
+            logger.warning(message, len(uneven), LENGTH_SLACK, uneven[:3])
+        return joined
+
+
+class TextStore:
+    """Token features by query, under the key `qid<qid>` or `<qid>`."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._source = ArraySource(path, ["last_hidden_state", "features"])
+
+    def _keys(self, qids: Iterable[Any]) -> list[str]:
+        find = self._source.ids.find
+        return _resolve(self._source, [str(qid) for qid in qids], lambda qid: find(f"qid{qid}") or find(qid), "queries")
+
+    def __getitem__(self, qid: int | str) -> np.ndarray:
+        """(L, D) float32."""
+        return self._source.read(self._keys([qid])[0])
+
+    def check(self, qids: Iterable[int | str], width: int | None = None) -> int:
+        """Raise unless each query has finite features of one width (`width`, if given). Returns that width."""
+        return next(iter(_check_shapes(self._source, self._keys(qids), width).values()))[1]
+
+
+class StoreWriter:
+    """Adds videos to a folder of .npy files and to its `store.json`. Several processes may share one folder."""
+
+    def __init__(self, folder: str | Path, *, stride: float | None, encoder: str | None = None) -> None:
+        self.folder, self._info = Path(folder), StoreInfo(stride, None, encoder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(self.folder / ".store.lock")
+        self._record({})
+
+    def __contains__(self, vid: str) -> bool:
+        """Whether the video is completely written."""
+        info = read_store_info(self.folder)
+        return info is not None and vid in info.durations and (self.folder / f"{vid}.npy").is_file()
+
+    def add(self, vid: str, features: np.ndarray, duration: float) -> None:
+        """Write (T, D) features, in their own dtype. `vid` may hold folders: `day1/door.mp4`."""
+        with atomic_write(self.folder / f"{vid}.npy") as partial:
+            np.save(partial, features, allow_pickle=False)
+        self._record({vid: float(duration)})
+
+    def _record(self, durations: dict[str, float]) -> None:
+        with self._lock:
+            before = read_store_info(self.folder)
+            if before is None and any(self.folder.glob("*.npy")):
+                raise OpenVMRError(f"{self.folder} already holds features of unknown origin. Choose another folder.")
+            if before is not None and before != self._info:
+                raise OpenVMRError(
+                    f"{self.folder} holds features from {before.encoder} at stride {before.stride}, "
+                    f"not {self._info.encoder} at stride {self._info.stride}. Choose another folder."
+                )
+            about = {"version": STORE_VERSION, "stride": self._info.stride, "encoder": self._info.encoder}
+            write_json(self.folder / STORE_FILE, {**about, "durations": (before or self._info).durations | durations})

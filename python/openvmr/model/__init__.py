@@ -1,0 +1,1 @@
+"""The trained model and the untrained scorer: tensors in, tensors out."""
