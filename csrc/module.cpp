@@ -1,0 +1,167 @@
+// The Python bindings. A kernel takes whether its floats are float64, then the fields of its argument struct in order.
+// Nothing is checked here: openvmr_ext does that, and allocates the outputs.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+
+#include <string>
+
+#include "cpu/dispatch.h"
+#ifdef OPENVMR_CUDA
+#include "cuda/kernels.h"
+#endif
+
+namespace py = pybind11;
+
+namespace openvmr {
+
+// Each of these turns into the type of the struct's field that it initialises.
+struct Address {
+  void* value;
+  template <typename T>
+  operator T*() const {
+    return static_cast<T*>(value);
+  }
+};
+struct Real {
+  double value;
+  template <typename T, typename = std::enable_if_t<std::is_floating_point_v<T>>>
+  operator T() const {
+    return static_cast<T>(value);
+  }
+};
+struct Choice {
+  int value;
+  template <typename T, typename = std::enable_if_t<std::is_enum_v<T>>>
+  operator T() const {
+    return static_cast<T>(value);
+  }
+};
+
+}  // namespace openvmr
+
+namespace pybind11::detail {
+
+// From an integer, None, or a C-contiguous NumPy array.
+template <>
+struct type_caster<openvmr::Address> {
+  PYBIND11_TYPE_CASTER(openvmr::Address, const_name("int | numpy.ndarray | None"));
+  bool load(handle source, bool) {
+    if (PyLong_Check(source.ptr())) {
+      value.value = PyLong_AsVoidPtr(source.ptr());
+    } else if (source.is_none()) {
+      value.value = nullptr;
+    } else if (array::check_(source) && (reinterpret_borrow<array>(source).flags() & array::c_style)) {
+      value.value = const_cast<void*>(reinterpret_borrow<array>(source).data());
+    } else {
+      return false;
+    }
+    return true;
+  }
+};
+
+template <typename Wrapper>
+struct wrapper_caster {
+  PYBIND11_TYPE_CASTER(Wrapper, make_caster<decltype(Wrapper::value)>::name);
+  bool load(handle source, bool convert) {
+    make_caster<decltype(Wrapper::value)> inner;
+    if (!inner.load(source, convert)) return false;
+    value.value = inner;
+    return true;
+  }
+};
+template <>
+struct type_caster<openvmr::Real> : wrapper_caster<openvmr::Real> {};
+template <>
+struct type_caster<openvmr::Choice> : wrapper_caster<openvmr::Choice> {};
+
+}  // namespace pybind11::detail
+
+namespace openvmr {
+namespace {
+
+using ReleaseGil = py::call_guard<py::gil_scoped_release>;
+
+template <template <typename> class Args, typename... Fields>
+struct Kernel {
+  template <typename Action>
+  static auto with_args(Action action, bool wide, Fields... fields) {
+    return wide ? action(Args<double>{fields...}) : action(Args<float>{fields...});
+  }
+
+  static void bind_cpu(py::module_& module, const char* name) {
+    const auto launch = [](int threads, bool wide, Fields... fields) {
+      with_args([&](const auto& args) { cpu::dispatch(args, threads); }, wide, fields...);
+    };
+    module.def(name, launch, ReleaseGil());
+  }
+
+#ifdef OPENVMR_CUDA
+  static void bind_cuda(py::module_& module, const char* name) {
+    const auto launch = [](int device, Address stream, Address scratch, bool wide, Fields... fields) {
+      with_args([&](const auto& args) { cuda::run(args, cuda::Launch{device, stream, scratch}); }, wide, fields...);
+    };
+    const auto scratch_bytes = [](bool wide, Fields... fields) {
+      return with_args([](const auto& args) { return cuda::scratch_bytes(args); }, wide, fields...);
+    };
+    module.def(name, launch, ReleaseGil());
+    module.def((std::string(name) + "_scratch").c_str(), scratch_bytes);
+  }
+#endif
+};
+
+using A = Address;
+using I = int64_t;
+using Iou = Kernel<IouArgs, A, A, A, I, I, I, Choice, bool>;
+using IouBackward = Kernel<IouBackwardArgs, A, A, A, A, A, I, I, I, Choice, bool>;
+using Nms = Kernel<NmsArgs, A, A, A, A, A, A, A, I, I, I, Choice, Choice, Real, Real, Real, Real>;
+using Pu = Kernel<PuArgs, A, A, A, A, A, A, A, I, Choice>;
+using Flow = Kernel<FlowArgs, A, A, A, A, A, A, A, A, A, A, I, I, I, I, bool>;
+using FlowBackward = Kernel<FlowBackwardArgs, A, A, A, A, A, A, A, A, A, A, A, A, A, A, I, I, I, I, bool>;
+
+constexpr const char* kIsaNames[] = {"baseline", "avx2", "avx512"};
+
+py::list usable_isas() {
+  py::list names;
+  for (int isa = 0; isa <= static_cast<int>(cpu::best_isa()); ++isa) names.append(kIsaNames[isa]);
+  return names;
+}
+
+void bind_cpu(py::module_ module) {
+  Iou::bind_cpu(module, "iou");
+  IouBackward::bind_cpu(module, "iou_backward");
+  Nms::bind_cpu(module, "nms");
+  Pu::bind_cpu(module, "pu");
+  Flow::bind_cpu(module, "flow");
+  FlowBackward::bind_cpu(module, "flow_backward");
+  module.def("usable_isas", usable_isas);
+  module.def("active_isa", [] { return kIsaNames[static_cast<int>(cpu::active_isa.load())]; });
+  module.def("use_isa", [](const py::str& name) {
+    cpu::active_isa = static_cast<cpu::Isa>(usable_isas().attr("index")(name).cast<int>());
+  });
+#ifdef _OPENMP
+  module.attr("threaded") = true;
+#else
+  module.attr("threaded") = false;
+#endif
+}
+
+#ifdef OPENVMR_CUDA
+void bind_cuda(py::module_ module) {
+  Iou::bind_cuda(module, "iou");
+  IouBackward::bind_cuda(module, "iou_backward");
+  Nms::bind_cuda(module, "nms");
+  Pu::bind_cuda(module, "pu");
+  Flow::bind_cuda(module, "flow");
+  module.def("supports_device", cuda::supports_device);
+}
+#endif
+
+}  // namespace
+}  // namespace openvmr
+
+PYBIND11_MODULE(_C, module) {
+  openvmr::bind_cpu(module.def_submodule("cpu"));
+#ifdef OPENVMR_CUDA
+  openvmr::bind_cuda(module.def_submodule("cuda"));
+#endif
+}

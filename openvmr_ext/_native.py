@@ -1,0 +1,116 @@
+"""Loads the compiled kernels, and decides what runs on each device."""
+
+import contextlib
+import functools
+import importlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch  # before `_C`, so that both use torch's OpenMP runtime
+
+_REINSTALL = "reinstall with `pip install --force-reinstall --no-deps --no-cache-dir <the openvmr source>`"
+
+_C: Any
+try:
+    _C = importlib.import_module("openvmr_ext._C")
+    _absence = ""
+except ImportError as error:
+    _C = None
+    _absence = f"the compiled kernels are missing ({error}). To get them, install GCC or Clang and {_REINSTALL}"
+
+#: Starts a kernel: `launch(name, is_float64, *fields)`, with the fields of its struct in csrc/core. An array is given as
+#: an address, a C-contiguous NumPy array, or None.
+Launcher = Callable[..., None]
+
+_forced_reference = False
+_noticed: set[str] = set()
+
+
+class KernelNotice(UserWarning):
+    """The ops are running in plain torch, because the device has no usable kernel."""
+
+
+def _launch_on_cpu(name: str, *fields: Any) -> None:
+    getattr(_C.cpu, name)(torch.get_num_threads(), *fields)
+
+
+def launch_on_cuda(kernels: Any, device: torch.device, index: int, stream: int, name: str, *fields: Any) -> None:
+    scratch = torch.empty(getattr(kernels, f"{name}_scratch")(*fields), dtype=torch.uint8, device=device)
+    getattr(kernels, name)(index, stream, scratch.data_ptr(), *fields)
+
+
+@functools.cache
+def _obstacle(device: torch.device) -> str:
+    """Why the device has no usable kernel, or "" if it has."""
+    if device.type not in ("cpu", "cuda") or (device.type == "cuda" and torch.version.hip):
+        return "there are kernels only for CPUs and NVIDIA GPUs"
+    if _C is None or device.type == "cpu":
+        return _absence
+    if not hasattr(_C, "cuda"):
+        return f"the build found no CUDA compiler. To get the CUDA kernels, put nvcc on PATH and {_REINSTALL}"
+    if not _C.cuda.supports_device(device.index):
+        capability = "{}.{}".format(*torch.cuda.get_device_capability(device))
+        return (
+            "the CUDA kernels were built for another GPU or a newer driver. Use an nvcc that the driver supports, "
+            f"set TORCH_CUDA_ARCH_LIST={capability} and {_REINSTALL}"
+        )
+    return ""
+
+
+def has_kernels(device: torch.device) -> bool:
+    return not (_forced_reference or _obstacle(device))
+
+
+def launcher(device: torch.device) -> Launcher | None:
+    """What starts a kernel on the device, or None where the reference twin must run."""
+    if _forced_reference:
+        return None
+    if obstacle := _obstacle(device):
+        if obstacle not in _noticed:
+            _noticed.add(obstacle)
+            warnings.warn(f"openvmr_ext runs in plain torch on {device}: {obstacle}.", KernelNotice, stacklevel=2)
+        return None
+    if device.type == "cpu":
+        return _launch_on_cpu
+    stream = torch.cuda.current_stream(device).cuda_stream
+    return functools.partial(launch_on_cuda, _C.cuda, device, device.index, stream)
+
+
+def is_cpu(launch: Launcher) -> bool:
+    return launch is _launch_on_cpu
+
+
+@contextlib.contextmanager
+def use_reference() -> Iterator[None]:
+    """Run every op, in every thread, on its plain-torch twin: for comparing results and speed."""
+    global _forced_reference
+    before, _forced_reference = _forced_reference, True
+    try:
+        yield
+    finally:
+        _forced_reference = before
+
+
+def kernel_info() -> dict[str, str]:
+    """What the ops run on, for the CPU and for each GPU.
+
+    >>> "cpu" in kernel_info()
+    True
+    """
+
+    def describe(device: torch.device) -> str:
+        if not has_kernels(device):
+            return f"plain torch: {_obstacle(device) or 'inside use_reference()'}"
+        if device.type == "cuda":
+            return f"CUDA kernels on {torch.cuda.get_device_name(device)}"
+        threads = torch.get_num_threads() if _C.cpu.threaded else "1 (built without OpenMP)"
+        return f"SIMD kernels ({_C.cpu.active_isa()}), threads: {threads}"
+
+    devices = [torch.device("cpu"), *(torch.device("cuda", index) for index in range(torch.cuda.device_count()))]
+    if torch.backends.mps.is_available():
+        devices.append(torch.device("mps"))
+    info = {str(device): describe(device) for device in devices}
+    if not torch.cuda.is_available():
+        info["cuda"] = "no GPU; kernels " + ("built" if hasattr(_C, "cuda") else "not built")
+    return info

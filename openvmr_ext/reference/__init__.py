@@ -1,0 +1,11 @@
+"""Each op in plain torch: its definition, the tests' oracle, and what runs on a device that has no kernel.
+
+The twins take the arguments of `torch.ops.openvmr.*`, already checked.
+"""
+
+from openvmr_ext.reference.flow import coupling_flow
+from openvmr_ext.reference.iou import temporal_iou
+from openvmr_ext.reference.nms import nms
+from openvmr_ext.reference.pu import pu_loss, pu_negatives
+
+__all__ = ["coupling_flow", "nms", "pu_loss", "pu_negatives", "temporal_iou"]
