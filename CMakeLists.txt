@@ -2,6 +2,13 @@
 cmake_minimum_required(VERSION 3.24)
 project(openvmr LANGUAGES NONE)
 
+# Forget a compiler that was not found last time, so that installing it and rebuilding brings its kernels.
+foreach(language CXX CUDA)
+  if(NOT CMAKE_${language}_COMPILER)
+    unset(CMAKE_${language}_COMPILER CACHE)
+  endif()
+endforeach()
+
 include(CheckLanguage)
 check_language(CXX)
 if(CMAKE_CXX_COMPILER)

@@ -20,8 +20,7 @@ class CMakeBuild(build_ext):
             "pybind11_DIR": pybind11.get_cmake_dir(),
         }
         options = [f"-D{name}={value}" for name, value in settings.items()]
-        # --fresh looks for compilers again, so that installing one and rebuilding brings the kernels.
-        subprocess.run(["cmake", "--fresh", "-GNinja", "-S.", f"-B{self.build_temp}", *options], check=True)
+        subprocess.run(["cmake", "-GNinja", "-S.", f"-B{self.build_temp}", *options], check=True)
         subprocess.run(["cmake", "--build", self.build_temp], check=True)
 
 

@@ -7,6 +7,7 @@
 
 #include "cpu/dispatch.h"
 #ifdef OPENVMR_CUDA
+#include "cuda/flow_pointwise.h"
 #include "cuda/kernels.h"
 #endif
 
@@ -152,6 +153,8 @@ void bind_cuda(py::module_ module) {
   Nms::bind_cuda(module, "nms");
   Pu::bind_cuda(module, "pu");
   Flow::bind_cuda(module, "flow");
+  Kernel<CoupleArgs, A, A, A, A, A, I, I, I, I, I, bool>::bind_cuda(module, "couple");
+  Kernel<CoupleBackwardArgs, A, A, A, A, A, I, I, I, I, I, bool>::bind_cuda(module, "couple_backward");
   module.def("supports_device", cuda::supports_device);
 }
 #endif

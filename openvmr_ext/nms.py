@@ -13,7 +13,7 @@ from openvmr_ext._registry import address, dense
 #: The values of `Formula` in csrc/core/span.h, and of `Decay` in csrc/core/nms.h.
 FORMULAS = {"sum": 0, "hull": 1, "chain": 2, "chain_swapped": 3, "padded": 4, "floored": 5, "hull_narrowed": 6}
 DECAYS = {"remove": 0, "linear": 1, "gaussian": 2, "zero": 3}
-MAX_SPANS = 100_000_000
+MAX_SPANS = 10_000_000
 
 _INTEGERS = (torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
 

@@ -42,7 +42,10 @@ struct Pick {
 
 template <typename T>
 OPENVMR_INLINE Pick<T> make_pick(const NmsArgs<T>& args, Span<T> span) {
-  if (args.formula == Formula::kHullNarrowed) span = {T(float(span.start)), T(float(span.end))};
+  if (args.formula == Formula::kHullNarrowed) {
+    volatile float start = float(span.start), end = float(span.end);  // GCC 12's vectoriser drops a plain round trip
+    span = {T(start), T(end)};
+  }
   return {span, args.slope == 0 ? args.threshold : args.threshold + args.slope * length(span)};
 }
 

@@ -11,7 +11,8 @@ enum class Reduction : int {
   kSum,
 };
 
-// All arrays are contiguous and hold n entries, which may be none. Either `negatives`, or `loss` and `gradient`, is set.
+// All arrays are contiguous and hold n entries, which may be none. Either `negatives`, or `loss` and `gradient`, is
+// set.
 template <typename T>
 struct PuArgs {
   const T* scores;

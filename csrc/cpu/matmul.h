@@ -1,0 +1,153 @@
+// Matrix products for the flow. A tile of the result stays in registers while one operand is broadcast and the other is
+// read in vectors. Each element is summed in order of depth, however the work is cut up, so a row's result does not
+// depend on the batch around it or on the number of threads.
+#pragma once
+
+#include "core/flow.h"
+#include "cpu/parallel.h"
+#include "cpu/simd.h"
+
+namespace openvmr::cpu {
+namespace {
+
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kIsa == Isa::kAvx512 ? 4 : 2;  // with the rows, 24 of 32 registers or 12 of 16
+template <typename T>
+constexpr int64_t kTileColumns = kTileVectors * kLanes<T>;
+constexpr int64_t kPanelDepth = 512;  // a packed panel stays in L2
+constexpr int64_t kFewRows = 2 * kTileRows;
+constexpr int64_t kStreamDepth = 16;
+
+template <typename T>
+constexpr int64_t kPanelSize = kPanelDepth * kTileColumns<T>;
+
+template <typename T>
+struct Matrix {
+  T* data;
+  int64_t row_step, column_step = 1;
+
+  T* at(int64_t row, int64_t column) const { return data + row * row_step + column * column_step; }
+  Matrix from(int64_t row, int64_t column) const { return {data ? at(row, column) : nullptr, row_step, column_step}; }
+  Matrix transposed() const { return {data, column_step, row_step}; }
+  operator Matrix<const T>() const { return {data, row_step, column_step}; }
+};
+
+// out = initial + a b, then the ReLU if asked. `out` and `initial` have unit column steps, and `b` has a unit step one
+// way or the other. `initial` may be absent, `out` itself, or a bias with a row step of 0.
+template <typename T>
+struct Product {
+  Matrix<const T> a, b, initial;
+  Matrix<T> out;
+  int64_t rows, depth, columns;
+  bool relu = false;
+};
+
+// One tile: `p.columns` is at most kTileColumns, and exactly that if Whole. With Copy, the part of `b` that is read is
+// also written to `panel`, for the tiles below.
+template <int Rows, bool Whole, bool Copy, typename T>
+__attribute__((noinline)) void tile(const Product<T>& p, T* panel) {
+  constexpr int lanes = kLanes<T>;
+  const auto count = [&](int v) { return Whole ? lanes : p.columns - v * lanes; };
+  Vec<T> sums[Rows][kTileVectors];
+#pragma GCC unroll 8
+  for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kTileVectors; ++v) {
+      sums[r][v] = p.initial.data ? load(p.initial.data + r * p.initial.row_step + v * lanes, count(v)) : Vec<T>{};
+    }
+  }
+  const T *a = p.a.data, *b = p.b.data;
+  const int64_t a_row = p.a.row_step, a_column = p.a.column_step, b_row = p.b.row_step;
+  for (int64_t k = p.depth; k > 0; --k, a += a_column, b += b_row) {
+    Vec<T> row[kTileVectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < kTileVectors; ++v) {
+      row[v] = load(b + v * lanes, count(v));
+      if (Copy) store(panel + v * lanes, row[v]), __builtin_prefetch(b + v * lanes + kTileColumns<T>, 0, 2);
+    }
+    if (Copy) panel += kTileColumns<T>;
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+      const Vec<T> factor = broadcast(a[r * a_row]);
+#pragma GCC unroll 8
+      for (int v = 0; v < kTileVectors; ++v) sums[r][v] += factor * row[v];
+    }
+  }
+  T* const out = p.out.data;
+  const int64_t out_row = p.out.row_step;
+  const Vec<T> floor = broadcast(p.relu ? T(0) : T(-INFINITY));
+#pragma GCC unroll 8
+  for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kTileVectors; ++v) store(out + r * out_row + v * lanes, greater(floor, sums[r][v]), count(v));
+  }
+}
+
+// All the rows of one strip of columns, in tiles of near-equal height.
+template <typename T>
+void strip(Product<T> p, T* panel_to_fill) {
+  const bool whole = p.columns == kTileColumns<T>;
+  if (panel_to_fill) {
+    whole ? tile<kTileRows, true, true>(p, panel_to_fill) : tile<kTileRows, false, true>(p, panel_to_fill);
+    p.b = {panel_to_fill, kTileColumns<T>};
+  }
+  for (int height = panel_to_fill ? kTileRows : 0; (p.rows -= height) > 0;) {
+    p.a = p.a.from(height, 0), p.initial = p.initial.from(height, 0), p.out = p.out.from(height, 0);
+    height = int(p.rows >= 2 * kTileRows ? kTileRows : p.rows > kTileRows ? p.rows / 2 : p.rows);
+    with_constant<1, 2, 3, 4, 5, 6>(height, [&](auto rows) {
+      whole ? tile<rows(), true, false, T>(p, nullptr) : tile<rows(), false, false, T>(p, nullptr);
+    });
+  }
+}
+
+// Packs a strip of a matrix whose columns, not rows, are contiguous.
+template <typename T>
+void pack_transposed(Matrix<const T> b, int64_t depth, int64_t columns, T* panel) {
+  constexpr int lanes = kLanes<T>;
+  for (int64_t j = 0; j < columns; j += lanes) {
+    for (int64_t k = 0; k < depth; k += lanes) {
+      Vec<T> block[lanes], zipped[lanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < lanes; ++i) block[i] = j + i < columns ? load(b.at(k, j + i), depth - k) : Vec<T>{};
+#pragma GCC unroll 4
+      for (int width = 1; width < lanes; width *= 2) {
+#pragma GCC unroll 8
+        for (int i = 0; i < lanes / 2; ++i) {
+          zipped[2 * i] = zip<0>(block[i], block[i + lanes / 2], Lanes<T>{});
+          zipped[2 * i + 1] = zip<1>(block[i], block[i + lanes / 2], Lanes<T>{});
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < lanes; ++i) block[i] = zipped[i];
+      }
+#pragma GCC unroll 16
+      for (int i = 0; i < lanes; ++i) store(panel + (k + i) * kTileColumns<T> + j, block[i]);
+    }
+  }
+}
+
+// Computes the given columns of the product. `panel` is scratch for kPanelSize elements.
+//
+// Few rows are bound by reading `b`, so they take it in thin slices that follow its order in memory. More rows take a
+// deep strip at a time, and copy it as they first read it: its own rows may be a power of two apart, and share cache
+// sets.
+template <typename T>
+void multiply(const Product<T>& p, Range columns, T* panel) {
+  const bool transposed = p.b.column_step != 1, streamed = p.rows <= kFewRows && !transposed;
+  const int64_t step = streamed ? kStreamDepth : kPanelDepth;
+  for (int64_t k = 0; k < p.depth || k == 0; k += step) {
+    const int64_t depth = lesser(step, p.depth - k);
+    for (int64_t j = columns.begin; j < columns.end; j += kTileColumns<T>) {
+      Product<T> part{
+          p.a.from(0, k), p.b.from(k, j), k ? p.out.from(0, j) : p.initial.from(0, j), p.out.from(0, j),
+          p.rows,         depth,          lesser(kTileColumns<T>, columns.end - j),    p.relu && k + depth == p.depth};
+      if (transposed) {
+        pack_transposed(part.b, depth, part.columns, panel);
+        part.b = {panel, kTileColumns<T>};
+      }
+      strip(part, transposed || streamed ? nullptr : panel);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace openvmr::cpu

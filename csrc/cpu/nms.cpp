@@ -1,0 +1,221 @@
+// Greedy NMS, one video per thread. A round is one vector sweep that rescores the live spans and finds the next best:
+// no sort and no N x N mask. The groups of the pool sit under a tournament tree, which names the best span and lets a
+// pick skip the groups that it cannot affect. A video starts with a group per label. Once its sweeps have cost as much
+// as a sort would, the groups are split by time, so that keeping all of N spans takes about N log N steps, not N^2.
+#include "cpu/nms_pool.h"
+
+namespace openvmr::cpu {
+namespace {
+
+constexpr int64_t kSweepsPerSort = 64;  // sweeping a span this often costs about as much as sorting it
+constexpr int64_t kWorthSplitting = 8 * kSplitSize;
+constexpr double kSpansPerThread = 1 << 15;
+constexpr int32_t kNone = INT32_MAX;
+
+template <typename T>
+struct Best {
+  T score;
+  int32_t index, group;
+};
+
+// What a part of the tree holds: its spans lie within `reach`, and their labels within the two given.
+template <typename T>
+struct Extent {
+  Span<T> reach;
+  int32_t first_label, last_label;
+};
+
+template <typename T>
+struct Sweep {
+  T top_score;
+  int32_t live;
+};
+
+template <Formula F, Decay D, typename T>
+Sweep<T> sweep(const NmsArgs<T>& args, const Columns<T>& columns, Group group, const Pick<T>& one, int32_t picked) {
+  using V = Vec<T>;
+  const Pick<V> pick{broadcast(one.span), broadcast(one.threshold)};
+  const T sigma = args.sigma, min_score = args.min_score;
+  const Columns<T> at = columns;
+  V top = broadcast(T(-INFINITY));
+  Ints<T> live{};
+  for (int64_t i = group.begin, end = i + group.size; i < end; i += kLanes<T>) {
+    V score = load(at.index + i) == picked ? broadcast(T(NAN)) : load(at.score + i);
+    score = rescore(F, D, sigma, min_score, pick, Span<V>{load(at.start + i), load(at.end + i)}, score);
+    store(at.score + i, score);
+    top = greater(score, top);
+    live = score == score ? live + 1 : live;
+  }
+  return {lane_max(top), int32_t(lane_sum(live))};
+}
+
+template <typename T>
+auto sweep_for(Formula formula, Decay decay) {
+  using F = Formula;
+  decltype(&sweep<F::kSum, Decay::kRemove, T>) chosen = nullptr;
+  with_constant<F::kSum, F::kHull, F::kChain, F::kChainSwapped, F::kPadded, F::kFloored>(
+      formula == F::kHullNarrowed ? F::kHull : formula, [&](auto f) {
+        with_constant<Decay::kRemove, Decay::kLinear, Decay::kGaussian, Decay::kZero>(
+            decay, [&](auto d) { chosen = sweep<decltype(f)::value, decltype(d)::value, T>; });
+      });
+  return chosen;
+}
+
+template <typename T>
+class Suppressor {
+ public:
+  Suppressor(Arena& arena, const NmsArgs<T>& args)
+      : args_(args),
+        splittable_(args.n >= kWorthSplitting && args.top_k > 2 * kSweepsPerSort),
+        pool_(arena, args.n, args.labels, splittable_),
+        sweep_(sweep_for<T>(args.formula, args.decay)) {
+    const int64_t nodes = 2 * Pool<T>::most_groups(args.n, args.labels, splittable_);
+    best_ = arena.take<Best<T>>(nodes);
+    extents_ = arena.take<Extent<T>>(nodes);
+  }
+
+  void process(int64_t video) {
+    const int64_t top_k = args_.top_k, malformed = pool_.fill(args_, video);
+    const T* times = args_.spans + 2 * video * args_.n;
+    int64_t* picks = args_.picks + video * top_k;
+    T* picked_scores = args_.picked_scores ? args_.picked_scores + video * top_k : nullptr;
+    if (args_.labels) pool_.divide_by_label(args_.labels + video * args_.n);
+    build_tree(false);
+    bool may_split = splittable_;
+    swept_ = 0;
+
+    int64_t count = 0;
+    while (count < top_k && best_[1].index != kNone) {
+      const Best<T> best = best_[1];
+      picks[count] = best.index;
+      if (picked_scores) picked_scores[count] = best.score;
+      rounds_left_ = top_k - ++count;
+      if (rounds_left_ == 0) break;
+      apply(best, {times[2 * best.index], times[2 * best.index + 1]});
+      if (may_split && swept_ > kSweepsPerSort * args_.n && rounds_left_ > kSweepsPerSort &&
+          pool_.groups[best.group].size >= kWorthSplitting / 2) {
+        pool_.split();
+        build_tree(true);
+        may_split = false;
+      }
+    }
+    for (int64_t i = count; i < top_k; ++i) picks[i] = -1;
+    for (int64_t i = count; picked_scores && i < top_k; ++i) picked_scores[i] = 0;
+    if (args_.tallies) args_.tallies[2 * video] = count, args_.tallies[2 * video + 1] = malformed;
+  }
+
+ private:
+  // What one pick does, and to which part of the pool.
+  struct Round {
+    Pick<T> pick;
+    Span<T> reach;
+    int32_t picked, label;
+  };
+
+  const NmsArgs<T>& args_;
+  bool splittable_;
+  Pool<T> pool_;
+  decltype(sweep_for<T>({}, {})) sweep_;
+  // Node 1 is the root, node i has children 2i and 2i + 1, and group g is node group_count + g.
+  Best<T>* best_;
+  Extent<T>* extents_;
+  int64_t swept_ = 0, rounds_left_ = 0;
+
+  Best<T> locate(int g, T top_score) const {
+    const Group group = pool_.groups[g];
+    Ints<T> first = broadcast(Int<T>(kNone));
+    for (int64_t i = group.begin, end = i + group.size; i < end; i += kLanes<T>) {
+      first = lesser(first, load(pool_.spans.score + i) == top_score ? load(pool_.spans.index + i) : Int<T>(kNone));
+    }
+    return {top_score, int32_t(lane_min(first)), g};
+  }
+
+  void play(int64_t node) const {
+    const Best<T>*left = best_ + 2 * node, *right = left + 1;
+    best_[node] = left[(right->score > left->score) | ((right->score == left->score) & (right->index < left->index))];
+  }
+
+  Span<T> reach_of(Group group) const {
+    Span<T> reach{INFINITY, -INFINITY};
+    for (int64_t i = group.begin; i < group.begin + group.size; ++i) {
+      reach = {lesser(reach.start, pool_.spans.start[i]), greater(reach.end, pool_.spans.end[i])};
+    }
+    return reach;
+  }
+
+  void build_tree(bool with_reach) {
+    const int64_t leaves = pool_.group_count;
+    best_[1].index = kNone;
+    for (int g = 0; g < leaves; ++g) {
+      const Group group = pool_.groups[g];
+      Vec<T> top = broadcast(T(-INFINITY));
+      for (int64_t i = 0; i < group.size; i += kLanes<T>) top = greater(load(pool_.spans.score + group.begin + i), top);
+      best_[leaves + g] = locate(g, lane_max(top));
+      extents_[leaves + g] = {with_reach ? reach_of(group) : Span<T>{-INFINITY, INFINITY}, group.label, group.label};
+    }
+    for (int64_t node = leaves - 1; node >= 1; --node) {
+      const Extent<T> a = extents_[2 * node], b = extents_[2 * node + 1];
+      extents_[node] = {{lesser(a.reach.start, b.reach.start), greater(a.reach.end, b.reach.end)},
+                        lesser(a.first_label, b.first_label),
+                        greater(a.last_label, b.last_label)};
+      play(node);
+    }
+  }
+
+  void rescore_group(int g, const Round& round) {
+    Group& group = pool_.groups[g];
+    const Sweep<T> result = sweep_(args_, pool_.spans, group, round.pick, round.picked);
+    swept_ += group.size;
+    const int32_t dead = group.size - result.live;
+    if (4 * dead >= group.size && dead >= kLanes<T> && rounds_left_ > 4) pool_.compact(group);
+    best_[pool_.group_count + g] = locate(g, result.top_score);
+  }
+
+  bool is_affected(int64_t node, const Round& round) const {
+    const Extent<T>& extent = extents_[node];
+    return (extent.first_label <= round.label) & (round.label <= extent.last_label) &
+           (extent.reach.start <= round.reach.end) & (round.reach.start <= extent.reach.end) &
+           (best_[node].index != kNone);
+  }
+
+  void descend(int64_t node, const Round& round) {
+    if (node >= pool_.group_count) return rescore_group(int(node - pool_.group_count), round);
+    if (is_affected(2 * node, round)) descend(2 * node, round);
+    if (is_affected(2 * node + 1, round)) descend(2 * node + 1, round);
+    play(node);
+  }
+
+  // Sweeps the pick's own group, then climbs to the root, entering each other branch that the pick can affect.
+  void apply(Best<T> best, Span<T> span) {
+    const Pick<T> pick = make_pick(args_, span);
+    const bool hits_disjoint = pick.threshold < 0 && (args_.decay == Decay::kRemove || args_.decay == Decay::kZero);
+    const Round round{pick, hits_disjoint ? Span<T>{-INFINITY, INFINITY} : pick.span, best.index,
+                      pool_.groups[best.group].label};
+    rescore_group(best.group, round);
+    for (int64_t node = pool_.group_count + best.group; node > 1; node /= 2) {
+      if (is_affected(node ^ 1, round)) descend(node ^ 1, round);
+      play(node / 2);
+    }
+  }
+};
+
+template <typename T>
+void compute(const NmsArgs<T>& args, int threads) {
+  const double work = double(args.batch) * args.n * (4 + lesser(args.top_k, args.n));
+  const int team = team_size(threads, work, kSpansPerThread, args.batch);
+  const Scratch suppressors(team, [&](Arena& arena) { return Suppressor<T>(arena, args); });
+  int64_t next_video = 0;
+  const int64_t videos_per_turn = ceil_div(args.batch, 8 * team);  // ragged batches make equal shares unequal work
+  in_team(team, [&](Member member) {
+    Suppressor<T> suppressor = suppressors[member.rank];
+    for (int64_t first; (first = __atomic_fetch_add(&next_video, videos_per_turn, __ATOMIC_RELAXED)) < args.batch;) {
+      for (int64_t v = first; v < lesser(args.batch, first + videos_per_turn); ++v) suppressor.process(v);
+    }
+  });
+}
+
+}  // namespace
+
+OPENVMR_EXPORT_KERNEL(NmsArgs)
+
+}  // namespace openvmr::cpu
