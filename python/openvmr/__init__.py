@@ -1,5 +1,50 @@
 """Find the moment that a sentence describes in a video, or learn that it is not there."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from openvmr.errors import OpenVMRError
 
-__all__ = ["OpenVMRError"]
+if TYPE_CHECKING:
+    from openvmr.media.encoder import register_encoder
+    from openvmr.media.files import Skipped
+    from openvmr.search.answer import Answer, Moment
+    from openvmr.search.api import extract, find, index
+    from openvmr.search.clips import cut_clips
+    from openvmr.training.search_calibration import calibrate
+
+__all__ = [
+    "Answer",
+    "Moment",
+    "OpenVMRError",
+    "Skipped",
+    "calibrate",
+    "cut_clips",
+    "extract",
+    "find",
+    "index",
+    "register_encoder",
+]
+
+# Each name loads when it is first used, so that `openvmr --help` does not wait for torch.
+_HOMES = {
+    "Answer": "search.answer",
+    "Moment": "search.answer",
+    "Skipped": "media.files",
+    "calibrate": "training.search_calibration",
+    "cut_clips": "search.clips",
+    "extract": "search.api",
+    "find": "search.api",
+    "index": "search.api",
+    "register_encoder": "media.encoder",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'openvmr' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"openvmr.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

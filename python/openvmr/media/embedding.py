@@ -1,0 +1,46 @@
+"""Embed a stream of pictures: decode while embedding, and embed an unchanged picture only once."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from openvmr.media.encoder import PairedEncoder
+
+CHUNK_ROWS = 32  # Chunks share nothing, so a run resumed at a chunk's start equals one that never stopped.
+_BATCH = 8 if not torch.cuda.is_available() else CHUNK_ROWS
+_CELL = 4  # Pictures are compared by the means of cells of this many pixels a side, which averages noise away.
+_UNCHANGED = 10.0  # The most that any cell may differ, out of 255.
+
+
+def embed_chunks(pictures: Iterable[np.ndarray], encoder: PairedEncoder) -> Iterator[np.ndarray]:
+    """(S, S, 3) uint8 pictures to (CHUNK_ROWS, D) float16 embeddings; the last chunk may be shorter."""
+    remaining = iter(pictures)
+
+    def decode() -> list[np.ndarray]:
+        return list(itertools.islice(remaining, CHUNK_ROWS))
+
+    with ThreadPoolExecutor(1) as decoder:
+        upcoming = decoder.submit(decode)
+        while chunk := upcoming.result():
+            upcoming = decoder.submit(decode)
+            frames = torch.from_numpy(np.stack(chunk))
+            distinct, source = _distinct(frames)
+            rows = torch.cat([encoder.embed_frames(batch) for batch in frames[distinct].split(_BATCH)])
+            yield rows[source].half().numpy()
+
+
+def _distinct(frames: Tensor) -> tuple[list[int], list[int]]:
+    """The frames to embed, and for every frame its place among those."""
+    cells = F.avg_pool2d(frames.permute(0, 3, 1, 2).float(), _CELL).flatten(1)
+    distinct, source = [0], [0]
+    for index in range(1, len(frames)):
+        difference, nearest = (cells[distinct] - cells[index]).abs_().amax(1).min(0)
+        if difference > _UNCHANGED:
+            distinct.append(index)
+        source.append(len(distinct) - 1 if difference > _UNCHANGED else int(nearest))
+    return distinct, source

@@ -1,0 +1,111 @@
+"""All that is fitted to an encoder: where its embeddings usually lie, and two small heads."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from openvmr.errors import OpenVMRError
+from openvmr.formats.atomic import atomic_write
+from openvmr.media.cache import calibration_path
+from openvmr.media.defaults import DEFAULT_ENCODER
+from openvmr.model.untrained.growth import END_FEATURES
+
+VERSION = "1"
+SHIPPED = Path(__file__).parents[2] / "assets" / "siglip2-calibration.safetensors"
+DIRECTIONS = 64
+EVIDENCE = 11
+
+
+class Cloud(nn.Module):
+    """The mean of a kind of embedding, and the main directions in which it varies, scaled by their deviations."""
+
+    mean: Tensor
+    axes: Tensor
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(dim))
+        self.register_buffer("axes", torch.zeros(dim, min(dim, DIRECTIONS)))
+
+    def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and deviation of each vector's cosine with the cloud's members."""
+        return vectors @ self.mean, (vectors @ self.axes).norm(dim=-1)
+
+
+class Calibration(nn.Module):
+    """
+    Attributes:
+        frames, captions: where the encoder puts any frame, and any caption.
+        match_height: how far a true match's cosine typically rises above that of unrelated frames.
+        end_head: from `end_features` to the logit that a moment ends there.
+        match_head: from `evidence` to the logit that a window shows the sentence.
+    """
+
+    match_height: Tensor
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.frames, self.captions = Cloud(dim), Cloud(dim)
+        self.register_buffer("match_height", torch.tensor(1.0))
+        self.end_head = nn.Sequential(
+            nn.Linear(END_FEATURES, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 1), nn.Flatten(-2)
+        )
+        self.match_head = nn.Linear(EVIDENCE, 1)
+
+    @property
+    def usual_distance(self) -> float:
+        """One less the cosine of two unrelated frames."""
+        return max(1e-3, 1 - float(self.frames.mean.square().sum()))
+
+    def heights(self, cosines: Tensor, query: Tensor) -> Tensor:
+        """Cosines on a scale where 0 is unrelated to this query and 1 is a typical true match."""
+        return (cosines - query @ self.frames.mean) / self.match_height
+
+    def evidence(self, query: Tensor, pooled: Tensor, peak: Tensor, mean: Tensor, variety: float) -> Tensor:
+        """(N, EVIDENCE) for windows with unit mean embeddings `pooled` (N, D), and `peak` and `mean` cosines (N,).
+
+        Beside the match stands what chance would give: some sentences fit any frame, some frames fit any sentence,
+        and the best chance match rises with the variety of the footage.
+        """
+        cosines = [peak, mean, pooled @ query, *self.captions(pooled), *self.frames(query)]
+        unusual = F.normalize(pooled - self.frames.mean) @ F.normalize(query - self.captions.mean, dim=0)
+        scenes = torch.tensor(variety).log()
+        parts = [
+            *(part / self.match_height for part in cosines),
+            unusual,
+            query @ self.captions.mean,
+            scenes,
+            scenes.sqrt(),
+        ]
+        return torch.stack(torch.broadcast_tensors(*parts), 1)
+
+    def save(self, path: Path, encoder: str) -> None:
+        with atomic_write(path) as partial:
+            tensors = {name: tensor.contiguous() for name, tensor in self.state_dict().items()}
+            partial.write_bytes(save(tensors, {"version": VERSION, "encoder": encoder}))
+
+    @classmethod
+    def load(cls, path: Path) -> "Calibration":
+        try:
+            with safe_open(path, "pt") as file:
+                version = (file.metadata() or {}).get("version")
+                tensors = {name: file.get_tensor(name) for name in list(file.keys())}
+        except SafetensorError as error:
+            raise OpenVMRError(f"{path} is damaged ({error}); fit it again with `openvmr calibrate`") from error
+        if version != VERSION:
+            raise OpenVMRError(f"{path} has version {version}, not {VERSION}; fit it again with `openvmr calibrate`")
+        with torch.random.fork_rng(devices=[]):  # Loading must not move the caller's random numbers on.
+            calibration = cls(len(tensors["frames.mean"]))
+        calibration.load_state_dict(tensors)
+        return calibration.requires_grad_(False)
+
+
+def find_calibration(encoder: str) -> Path | None:
+    """The user's own calibration of this encoder, else the one that ships for the default encoder."""
+    if calibration_path(encoder).is_file():
+        return calibration_path(encoder)
+    return SHIPPED if encoder == DEFAULT_ENCODER else None

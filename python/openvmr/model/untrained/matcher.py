@@ -1,0 +1,112 @@
+"""Rank the windows of a reel against one sentence embedding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from openvmr.errors import OpenVMRError
+from openvmr.model.untrained.calibration import Calibration, find_calibration
+from openvmr.model.untrained.growth import end_features, propose
+from openvmr.model.untrained.reel import Reel
+
+_CANDIDATES = 10
+_POOLED_ROWS = 16  # A longer window is judged by this many rows, evenly spaced.
+_PLAIN_SHARE = 0.65  # With no calibration, a moment lasts while the cosine stays above this share of its peak.
+_RIVAL_SHARE, _RIVAL_SLOPE = 0.78, 30.0
+
+
+@dataclass(frozen=True)
+class Match:
+    """K windows that do not overlap, best first.
+
+    Attributes:
+        video: (K,) the index of each window's video.
+        spans: (K, 2) rows [first, last + 1) of that video.
+        logits: (K,) that the window shows the sentence; with no calibration, its cosine.
+        evidence: (K, F) the features behind each logit.
+        row_scores: (T,) each row's match in [0, 1].
+        presence: the logit that the sentence is anywhere; None with no calibration.
+    """
+
+    video: Tensor
+    spans: Tensor
+    logits: Tensor
+    evidence: Tensor
+    row_scores: Tensor
+    presence: Tensor | None
+
+
+@dataclass(frozen=True)
+class Matcher:
+    calibration: Calibration | None
+
+    def prepare(self, videos: Sequence[Tensor]) -> Reel:
+        """From (T, D) frame embeddings per video."""
+        return Reel.of(videos, self.calibration.usual_distance if self.calibration else 1.0)
+
+    @torch.no_grad()
+    def match(self, reel: Reel, query: Tensor, top_k: int) -> Match:
+        """`query` is a (D,) unit sentence embedding."""
+        if reel.rows.shape[1] != len(query):
+            raise OpenVMRError(f"the frames have {reel.rows.shape[1]} channels, but the encoder gives {len(query)}")
+        cosines = torch.mv(reel.rows, query.half()).float()
+        fitted = self.calibration
+        if fitted is None:
+            heights, end_rule = cosines, partial(_plain_end, reel, cosines)
+        else:
+            heights = fitted.heights(cosines, query)
+            end_rule = partial(_fitted_end, fitted, reel, heights)
+        windows = propose(reel, cosines, end_rule, max(top_k, _CANDIDATES))
+        pooled, peak, mean = _summaries(reel, cosines, windows)
+        if fitted is None:
+            logits = (pooled @ query + peak) / 2
+            evidence = logits[:, None]
+        else:
+            evidence = fitted.evidence(query, pooled, peak, mean, reel.variety)
+            logits = _below_the_best(fitted.match_head(evidence)[:, 0], fitted.heights(peak, query))
+        order = logits.argsort(descending=True, stable=True)[:top_k]
+        video = reel.video[windows[order, 0]]
+        spans = windows[order] - reel.offsets[video, None]
+        presence = None if fitted is None else logits.max()
+        return Match(video, spans, logits[order], evidence[order], heights.clamp(0, 1), presence)
+
+
+def load_matcher(encoder: str) -> Matcher:
+    path = find_calibration(encoder)
+    return Matcher(Calibration.load(path) if path else None)
+
+
+def _fitted_end(
+    fitted: Calibration, reel: Reel, heights: Tensor, seeds: Tensor, directions: Tensor, reach: int
+) -> Tensor:
+    return fitted.end_head(end_features(reel, heights, seeds, directions, reach))
+
+
+def _plain_end(reel: Reel, cosines: Tensor, seeds: Tensor, directions: Tensor, reach: int) -> Tensor:
+    following = (seeds[:, None] + directions[:, None] * torch.arange(1, reach + 1)).clamp(0, len(reel.rows) - 1)
+    return torch.where(cosines[following] < _PLAIN_SHARE * cosines[seeds, None], 20.0, -20.0)
+
+
+def _summaries(reel: Reel, cosines: Tensor, windows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each window's unit mean embedding, and its highest and mean cosine."""
+    spans = windows.tolist()
+    pooled = [
+        reel.rows[first : end : -(-(end - first) // _POOLED_ROWS)].sum(0, dtype=torch.float32) for first, end in spans
+    ]
+    peak = torch.stack([cosines[first:end].max() for first, end in spans])
+    return F.normalize(torch.stack(pooled)), peak, torch.stack([cosines[first:end].mean() for first, end in spans])
+
+
+def _below_the_best(logits: Tensor, heights: Tensor) -> Tensor:
+    """The best window shows what a true match looks like here, so one that falls well short of it is unlikely.
+
+    A white car is a fair match for "a red car", but not beside a red one.
+    """
+    best = logits.argmax()
+    ceiling = _RIVAL_SLOPE * (heights / heights[best].clamp(min=1e-3) - _RIVAL_SHARE)
+    ceiling[best] = torch.inf
+    return logits.minimum(ceiling)

@@ -1,0 +1,70 @@
+"""Videos laid end to end, with all that can be known about them before a sentence arrives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+CONTEXT = 6  # Rows on each side of a boundary that tell whether the scene changes there.
+CUT_FEATURES = 6
+_BLOCK = 256
+_PROBES, _CROWD = 256, 8192
+_SAME_SCENE = 0.7  # Frames nearer than this share of the usual distance count partly as one scene.
+
+
+@dataclass(frozen=True)
+class Reel:
+    """
+    Attributes:
+        rows: (T, D) float16 unit rows.
+        offsets: (V + 1,) the row at which each video begins, then T.
+        video: (T,) the video of each row.
+        cuts: (T, CUT_FEATURES) how much the picture changes just before each row; column 0 is from the last row alone.
+        variety: about how many different scenes there are. An hour from a fixed camera counts as a few.
+    """
+
+    rows: Tensor
+    offsets: Tensor
+    video: Tensor
+    cuts: Tensor
+    variety: float
+
+    @classmethod
+    def of(cls, videos: Sequence[Tensor], usual_distance: float) -> "Reel":
+        """`usual_distance` is one less the cosine of two unrelated frames."""
+        rows = torch.cat([torch.nn.functional.normalize(video.float()).half() for video in videos])
+        lengths = torch.tensor([0, *map(len, videos)])
+        offsets, video = lengths.cumsum(0), torch.repeat_interleave(lengths[1:])
+        distances = _nearby_distances(rows) / usual_distance
+        return cls(
+            rows, offsets, video, _cuts(distances, offsets[video], offsets[video + 1]), _variety(rows, usual_distance)
+        )
+
+
+def _nearby_distances(rows: Tensor) -> Tensor:
+    """(T, 2 * CONTEXT) one less the cosine of each row with itself and the rows that follow it."""
+    lags, blocks = torch.arange(2 * CONTEXT), []
+    for first in range(0, len(rows), _BLOCK):
+        near = rows[first : first + _BLOCK + 2 * CONTEXT].float()
+        cosines = near[:_BLOCK] @ near.T
+        blocks.append(cosines.gather(1, (torch.arange(len(cosines))[:, None] + lags).clamp(max=len(near) - 1)))
+    return (1 - torch.cat(blocks)).clamp(min=0)
+
+
+def _cuts(distances: Tensor, first: Tensor, end: Tensor) -> Tensor:
+    """A cut that the video soon returns from, as between two speakers, is told by the nearest pair across it."""
+    row, steps = torch.arange(len(distances))[:, None], torch.arange(CONTEXT)
+    before = (row - 1 - steps).maximum(first[:, None])[:, :, None]
+    after = (row + steps).minimum(end[:, None] - 1)[:, None, :]
+    across = distances[before, after - before]
+    parts = [across[:, :reach, :reach].flatten(1) for reach in (1, 2, 3, CONTEXT)]
+    return torch.stack([*(part.amin(1) for part in parts), parts[2].mean(1), parts[3].mean(1)], 1)
+
+
+def _variety(rows: Tensor, usual_distance: float) -> float:
+    """Each frame counts as one over the number of frames like it; long footage is judged from a sample."""
+    crowd = rows[:: -(-len(rows) // _CROWD)].float()
+    probes = crowd[:: -(-len(crowd) // _PROBES)]
+    likeness = (1 - (1 - probes @ crowd.T) / (_SAME_SCENE * usual_distance)).clamp(0, 1)
+    return max(1.0, float(likeness.sum(1).clamp(min=1).reciprocal().mean()) * len(crowd))

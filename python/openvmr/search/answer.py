@@ -1,0 +1,62 @@
+"""What a search returns."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from openvmr.media.files import Skipped
+
+
+@dataclass(frozen=True)
+class Moment:
+    """`start` and `end` are seconds from the video's start. `score` is from 0 to 1."""
+
+    video: Path
+    start: float
+    end: float
+    score: float
+
+
+@dataclass(frozen=True)
+class Trace:
+    """How well each of a video's rows matches, from 0 to 1. The rows share `duration` seconds about equally."""
+
+    duration: float
+    scores: np.ndarray
+
+    def peaks(self, count: int) -> np.ndarray:
+        """The highest score in each of `count` equal slices of the video."""
+        return np.maximum.reduceat(self.scores, np.arange(count) * len(self.scores) // count)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """
+    Attributes:
+        probability: that the sentence describes something there, from even odds beforehand. None for an encoder
+            with no calibration.
+        present: whether the probability is above the threshold; None where there is no probability.
+        reason: why the sentence was rejected, or None.
+        moments: the likely moments, best first; empty when the sentence was rejected.
+        candidates: the same ranking, whatever the decision.
+        skipped: the files that could not be read.
+        traces: the score along the timeline of each video among the candidates.
+    """
+
+    sentence: str
+    probability: float | None
+    present: bool | None
+    reason: str | None
+    moments: list[Moment]
+    candidates: list[Moment]
+    skipped: list[Skipped]
+    traces: dict[Path, Trace] = field(repr=False, compare=False)
+
+    def to_json(self) -> dict[str, Any]:
+        """All but the traces, as plain values."""
+        plain = {name: value for name, value in vars(self).items() if name != "traces"}
+        for name in ("moments", "candidates", "skipped"):
+            plain[name] = [asdict(item) | {"video": str(item.video)} for item in plain[name]]
+        return plain

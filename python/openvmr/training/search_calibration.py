@@ -1,0 +1,181 @@
+"""Fit the untrained search to an encoder: its usual embeddings, where moments end, and when to say "not here"."""
+
+import logging
+import random
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+from tqdm import tqdm
+
+from openvmr.errors import OpenVMRError
+from openvmr.formats.annotations import read_annotations
+from openvmr.formats.stores import FeatureStore
+from openvmr.media.cache import calibration_path
+from openvmr.media.encoder import PairedEncoder, load_encoder
+from openvmr.model.untrained import Calibration, Matcher, Reel
+from openvmr.model.untrained.calibration import Cloud
+from openvmr.model.untrained.growth import end_features
+from openvmr.training.search_calibration_data import Clip, cut_clips, edited_scene, nonsense, questions, uncut_scene
+from openvmr_ext import temporal_iou
+
+logger = logging.getLogger(__name__)
+
+FEWEST_CLIPS = 20
+_SCENES_PER_CLIP, _MOST_SCENES = 40, 20_000
+_UNCUT_SHARE = 0.25
+_REELS = {1: 1000, 2: 200, 4: 100, 8: 100, 16: 40, 40: 40, 100: 16, 250: 6}  # Clips in a reel: how many such reels.
+_WINDOWS = 10
+_END_STEPS = 6000
+
+Embeddings = Mapping[str, Tensor]
+
+
+def calibrate(
+    annotations: Sequence[str | Path] | str | Path,
+    features: str | Path,
+    *,
+    out: str | Path | None = None,
+    seed: int = 0,
+) -> Path:
+    """Fit a calibration for the encoder that made the store `features`, and return where it was saved.
+
+    Without `out` it goes into the cache folder, where every search with that encoder finds it.
+    """
+    store = FeatureStore(features)
+    if store.info.encoder is None:
+        raise OpenVMRError(f"the store {features} does not name its encoder; make one with `openvmr extract`")
+    encoder = load_encoder(store.info.encoder)
+    rows = read_annotations(annotations, store.duration)
+    store.check([row.vid for row in rows])
+    path = Path(out) if out else calibration_path(encoder.name)
+    fit_calibration(cut_clips(rows, store), encoder, seed).save(path, encoder.name)
+    return path
+
+
+def fit_calibration(clips: Sequence[Clip], encoder: PairedEncoder, seed: int = 0) -> Calibration:
+    if len(clips) < FEWEST_CLIPS:
+        raise OpenVMRError(f"calibration needs at least {FEWEST_CLIPS} different annotated moments, not {len(clips)}")
+    rng = random.Random(seed)
+    noise = nonsense(rng, min(100, len(clips)))
+    sentences = sorted({text for clip in clips for text in clip.captions + clip.keywords} | set(noise))
+    text = {
+        sentence: encoder.embed_sentences([sentence])[0]
+        for sentence in tqdm(sentences, "Embedding sentences", mininterval=2)
+    }
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        calibration = Calibration(clips[0].rows.shape[1])
+        _fit_statistics(calibration, clips, text)
+        logger.info("Fitting where moments end")
+        _fit_ends(calibration, clips, text, rng)
+        logger.info("Fitting the probability")
+        _fit_matches(calibration, clips, text, noise, rng)
+    return calibration.requires_grad_(False)
+
+
+def _fit_statistics(calibration: Calibration, clips: Sequence[Clip], text: Embeddings) -> None:
+    _fit_cloud(calibration.frames, torch.cat([clip.rows for clip in clips]))
+    _fit_cloud(calibration.captions, torch.stack([text[caption] for clip in clips for caption in clip.captions]))
+    peaks = [
+        ((clip.rows - calibration.frames.mean) @ text[caption]).max() for clip in clips for caption in clip.captions
+    ]
+    calibration.match_height.copy_(torch.stack(peaks).median())
+    if calibration.match_height <= 0:
+        raise OpenVMRError("the sentences match their moments no better than other frames; check the annotations")
+
+
+def _fit_cloud(cloud: Cloud, members: Tensor) -> None:
+    variances, directions = torch.linalg.eigh(torch.cov(members.T.double()))
+    cloud.mean.copy_(members.mean(0))
+    cloud.axes.copy_((directions * variances.clamp(min=0).sqrt())[:, -cloud.axes.shape[1] :])
+
+
+def _fit_ends(calibration: Calibration, clips: Sequence[Clip], text: Embeddings, rng: random.Random) -> None:
+    count = min(_MOST_SCENES, _SCENES_PER_CLIP * len(clips))
+    examples = [_end_examples(calibration, clips, text, rng) for _ in range(count)]
+    features, ends = (torch.cat(part) for part in zip(*examples, strict=True))
+    steps = min(_END_STEPS, count)
+    optimizer = torch.optim.AdamW(calibration.end_head.parameters(), weight_decay=0.05)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps)
+    for batch in torch.randint(len(ends), (steps, 512)):
+        optimizer.zero_grad()
+        F.binary_cross_entropy_with_logits(calibration.end_head(features[batch]), ends[batch]).backward()
+        optimizer.step()
+        schedule.step()
+
+
+def _end_examples(
+    calibration: Calibration, clips: Sequence[Clip], text: Embeddings, rng: random.Random
+) -> tuple[Tensor, Tensor]:
+    """The features of each step from a moment's best row to its two ends, and which steps are the ends."""
+    clip = rng.choice(clips)
+    query = text[rng.choice(clip.keywords if clip.keywords and rng.random() < 0.15 else clip.captions)]
+    if rng.random() < _UNCUT_SHARE:
+        scene = uncut_scene(clip, query, float(calibration.match_height), clips, rng)
+    else:
+        scene = edited_scene(clip, clips, rng)
+    heights = calibration.heights(scene.rows @ query, query)
+    first, end = scene.span
+    seed = first + int(heights[first:end].argmax())
+    extent, room = torch.tensor([[seed - first], [end - 1 - seed]]), torch.tensor([[seed], [len(heights) - 1 - seed]])
+    steps = torch.arange(int(extent.max()) + 1)
+    reel = Reel.of([scene.rows], calibration.usual_distance)
+    features = end_features(reel, heights, torch.tensor([seed, seed]), torch.tensor([-1, 1]), len(steps))
+    walked = (steps <= extent) & (steps < room)
+    return features[walked], (steps == extent)[walked].float()
+
+
+def _fit_matches(
+    calibration: Calibration, clips: Sequence[Clip], text: Embeddings, noise: Sequence[str], rng: random.Random
+) -> None:
+    """One linear head both ranks a reel's windows and, by its best logit, says whether the sentence is there."""
+    nn.init.zeros_(calibration.match_head.weight)
+    calibration.match_head.weight.data[0, 0] = 1  # Until it is fitted, keep the windows with the highest peaks.
+    examples = _match_examples(Matcher(calibration), clips, text, noise, rng)
+    evidence = pad_sequence([example[0] for example in examples], batch_first=True, padding_value=torch.nan)
+    right = pad_sequence([example[1] for example in examples], batch_first=True)
+    present = torch.tensor([float(example[2]) for example in examples])
+    real, found = ~evidence[..., 0].isnan(), right.any(1)
+    centre, spread = evidence[real].mean(0), evidence[real].std(0).clamp(min=1e-3)
+    standard = ((evidence - centre) / spread).nan_to_num()
+
+    head, sharpness = calibration.match_head, torch.ones((), requires_grad=True)
+    optimizer = torch.optim.LBFGS([*head.parameters(), sharpness], max_iter=200, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        logits = head(standard)[..., 0]
+        deciding = F.binary_cross_entropy_with_logits(logits.masked_fill(~real, -1e4).amax(1), present)
+        choice = (sharpness * logits).masked_fill(~real, -1e4)[found].log_softmax(1)
+        ranking = -choice.masked_fill(~right[found], -1e4).logsumexp(1).mean()
+        total = deciding + 0.5 * ranking + 1e-4 * head.weight.square().sum()
+        total.backward()
+        return total.detach()
+
+    optimizer.step(loss)
+    head.weight.data /= spread
+    head.bias.data -= head.weight.data @ centre
+
+
+def _match_examples(
+    matcher: Matcher, clips: Sequence[Clip], text: Embeddings, noise: Sequence[str], rng: random.Random
+) -> list[tuple[Tensor, Tensor, bool]]:
+    """For each query: its windows' evidence, which of them are right, and whether it is present at all."""
+    examples = []
+    for size, reels in _REELS.items():
+        for _ in range(min(reels, 4 * len(clips) // size) if size <= 0.75 * len(clips) else 0):
+            shuffled = rng.sample(clips, len(clips))
+            shown, others = shuffled[:size], shuffled[size:]
+            reel = matcher.prepare([torch.cat([clip.rows for clip in shown])])
+            edges = torch.tensor([0, *(len(clip.rows) for clip in shown)]).cumsum(0).float()
+            for query, index in questions(shown, others, noise, rng, max(2, size)):
+                match = matcher.match(reel, text[query], _WINDOWS)
+                truth = torch.zeros(2) if index is None else edges[index : index + 2]
+                examples.append(
+                    (match.evidence, temporal_iou(match.spans.float(), truth[None])[:, 0] >= 0.5, index is not None)
+                )
+    return examples

@@ -1,0 +1,135 @@
+"""Practice material for calibrating the untrained search, made from captioned moments."""
+
+import itertools
+import random
+import re
+import string
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from openvmr.data.timeline import Timeline
+from openvmr.formats.annotations import Annotation
+from openvmr.formats.stores import FeatureStore
+
+_FUNCTION_WORDS = frozenset(
+    "the and are for with about from his her their its some this that there being into onto while other each how "  # noqa: SIM905
+    "video clip someone something shown shows two".split()
+)
+
+
+@dataclass
+class Clip:
+    """An annotated moment, cut out. `keywords` are one- and two-word queries that most of its captions agree on."""
+
+    rows: Tensor
+    captions: list[str] = field(default_factory=list)
+    keywords: list[str] = field(default_factory=list)
+    words: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Rows in which the rows `span`, [first, last + 1), are a moment."""
+
+    rows: Tensor
+    span: tuple[int, int]
+
+
+def cut_clips(annotations: Sequence[Annotation], store: FeatureStore) -> list[Clip]:
+    """One clip per distinct moment, with every sentence that describes it."""
+    clips: dict[bytes, Clip] = {}
+    for vid, rows in itertools.groupby(sorted(annotations, key=lambda row: row.vid), lambda row: row.vid):
+        features = torch.from_numpy(store[vid])
+        for row in rows:
+            timeline = Timeline(len(features), row.duration or store.duration(vid) or 1.0, store.info.stride)
+            for window in row.windows:
+                first, end = timeline.to_rows(torch.tensor(window)).round().long().tolist()
+                cut = features[min(first, len(features) - 1) : max(end, first + 1)]
+                clip = clips.setdefault(cut[[0, -1]].numpy().tobytes(), Clip(F.normalize(cut)))
+                if row.query not in clip.captions:
+                    clip.captions.append(row.query)
+    for clip in clips.values():
+        _add_keywords(clip)
+    return list(clips.values())
+
+
+def _add_keywords(clip: Clip) -> None:
+    captions = [caption.lower() for caption in clip.captions]
+    clip.words.update(word for caption in captions for word in sorted(set(re.findall(r"\w{3,}", caption))))
+    for word, count in clip.words.items():
+        if count >= max(3, 0.4 * len(captions)) and word not in _FUNCTION_WORDS and not word.endswith(("ing", "ed")):
+            with_article = [match[0] for caption in captions if (match := re.search(rf"\ban? {word}\b", caption))]
+            clip.keywords += [word, *with_article[:1]]
+
+
+def nonsense(rng: random.Random, count: int) -> list[str]:
+    def word() -> str:
+        return "".join(rng.choices(rng.choice([string.ascii_lowercase] * 4 + [string.digits]), k=rng.randint(2, 9)))
+
+    return [" ".join(word() for _ in range(rng.randint(1, 4))) for _ in range(count)]
+
+
+def edited_scene(clip: Clip, clips: Sequence[Clip], rng: random.Random) -> Scene:
+    """The clip between cuts to other clips. Sometimes it is short, alone, or returns after a break."""
+    rows = _excerpt(clip.rows, rng) if rng.random() < 0.15 else clip.rows
+
+    def neighbour() -> Tensor:
+        other, kind = rng.choice(clips), rng.random()
+        if kind < 0.3 or other is clip:
+            return rows[:0]
+        return torch.cat([other.rows[: rng.randint(2, 4)], clip.rows]) if kind < 0.36 else other.rows
+
+    before = neighbour().flip(0)
+    return Scene(torch.cat([before, rows, neighbour()]), (len(before), len(before) + len(rows)))
+
+
+def uncut_scene(clip: Clip, query: Tensor, match_height: float, clips: Sequence[Clip], rng: random.Random) -> Scene:
+    """A steady camera, before which the subject comes and goes.
+
+    The background is the subject's picture blended with another. If it matches the query clearly less, the subject's
+    stay is the moment; if about as well, the change does not matter and the moment is the whole video.
+    """
+    subject = clip.rows[(clip.rows @ query).argmax()]
+    matters = rng.random() < 0.7
+    background = F.normalize(subject.lerp(rng.choice(clips).rows[0], rng.uniform(0.3, 0.9 if matters else 0.6)), dim=0)
+    drop = match_height * (rng.uniform(0.25, 0.9) if matters else rng.uniform(-0.05, 0.15))
+    background = F.normalize(background + ((subject - background) @ query - drop) * query, dim=0)
+
+    lengths = [
+        rng.choice([0, 1, 2, 4, 8]),
+        rng.randint(2, 8),
+        rng.choice([1, 2, 3, 5, 8, 15]),
+        rng.randint(2, 8),
+        rng.choice([0, 1, 2, 4, 8]),
+    ]
+    shown = torch.tensor([1.0, 0.0, 1.0, 0.0, 1.0]).repeat_interleave(torch.tensor(lengths))
+    first, end = sum(lengths[:2]), sum(lengths[:3])
+    for row in (first - 1, end, *((first, end - 1) if lengths[2] > 2 else ())):  # Entering and leaving take time.
+        shown[row] += (1 - 2 * shown[row]) * rng.choice([0, rng.uniform(0, 0.4)])
+    movement = rng.choice(clips).rows
+    movement = (movement - movement.mean(0))[torch.arange(len(shown)) % len(movement)]
+    liveliness = torch.where(shown > 0.5, rng.uniform(0.1, 0.7), rng.uniform(0.0, 0.5))
+    rows = F.normalize(background.lerp(subject, shown[:, None]) + liveliness[:, None] * movement)
+    return Scene(rows, (first, end) if matters else (0, len(rows)))
+
+
+def questions(
+    shown: Sequence[Clip], others: Sequence[Clip], noise: Sequence[str], rng: random.Random, count: int
+) -> Iterator[tuple[str, int | None]]:
+    """Pairs of a query about `shown[i]`, with i, and a query of the same kind about none of them, with None."""
+    for _ in range(count):
+        index, other = rng.randrange(len(shown)), rng.choice(others)
+        unseen = [query for query in other.keywords if not any(query.split()[-1] in clip.words for clip in shown)]
+        short = rng.random() < 0.25 and shown[index].keywords and unseen
+        yield rng.choice(shown[index].keywords if short else shown[index].captions), index
+        yield rng.choice(noise if rng.random() < 0.04 else unseen if short else other.captions), None
+
+
+def _excerpt(rows: Tensor, rng: random.Random) -> Tensor:
+    first = rng.randrange(len(rows))
+    return rows[first : first + rng.randint(1, 4)]
