@@ -13,7 +13,8 @@ from openvmr.errors import OpenVMRError
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth")
 VIDEO_SUFFIXES = frozenset(
-    ".3g2 .3gp .asf .avi .dav .dv .f4v .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv".split()  # noqa: SIM905
+    ".264 .3g2 .3gp .asf .avi .dav .divx .dv .f4v .flv .h264 .h265 .hevc .m2t .m2ts .m2v .m4v .mjpeg .mkv .mov "  # noqa: SIM905
+    ".mp4 .mpeg .mpg .mts .mxf .ogv .qt .ts .vob .webm .wmv .y4m".split()
 )
 
 
