@@ -7,9 +7,10 @@ import torch
 
 import openvmr_ext
 from openvmr_ext import _native
+from tests.native.builds import emulated_cuda
 
 ISAS = _native._C.cpu.usable_isas() if _native._C else []
-BACKENDS = [*ISAS, "reference", *(["cuda"] if torch.cuda.is_available() else [])]
+BACKENDS = [*ISAS, "reference", "emulated_cuda", *(["cuda"] if torch.cuda.is_available() else [])]
 
 
 @contextlib.contextmanager
@@ -27,6 +28,9 @@ def backend(request):
             yield request.param
     elif request.param == "reference":
         with openvmr_ext.use_reference():
+            yield request.param
+    elif request.param == "emulated_cuda":
+        with emulated_cuda():
             yield request.param
     else:
         yield request.param
