@@ -5,6 +5,7 @@ import pkgutil
 # In a checkout, this folder hides the installed package, which holds the compiled module.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
+from openvmr_ext import compat
 from openvmr_ext._native import KernelNotice, kernel_info, use_reference
 from openvmr_ext.flow import CouplingFlow
 from openvmr_ext.iou import generalized_temporal_iou, paired_generalized_temporal_iou, paired_temporal_iou, temporal_iou
@@ -14,6 +15,7 @@ from openvmr_ext.pu import pu_loss, pu_negatives
 __all__ = [
     "CouplingFlow",
     "KernelNotice",
+    "compat",
     "generalized_temporal_iou",
     "kernel_info",
     "paired_generalized_temporal_iou",

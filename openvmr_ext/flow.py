@@ -129,7 +129,7 @@ def _trace_addresses(trace: Tensor, shape: tuple[int, int, int, int]) -> tuple[i
 def _allocate(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
     *weights, _, keep_trace = rest
     shape = _checked_shape(x, weights)
-    return x.new_empty(shape[:2]), x.new_empty(shape[0]), x.new_empty(sum(_trace_sizes(shape)) if keep_trace else 0)
+    return x.new_empty(*shape[:2]), x.new_empty(shape[0]), x.new_empty(sum(_trace_sizes(shape)) if keep_trace else 0)
 
 
 def _kernel(

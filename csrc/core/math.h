@@ -74,14 +74,14 @@ OPENVMR_INLINE V ratio(V numerator, V denominator) {
 OPENVMR_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 OPENVMR_INLINE int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
-// The terms of exp's Taylor series from x^Term / Term! to x^Last / Last!, divided by x^Term.
+// 1/Term! + x/(Term + 2)! + x^2/(Term + 4)! + ..., as far as Last!.
 template <int Term, int Last, int64_t Factorial = 1, typename V>
-OPENVMR_INLINE V exp_series(V x) {
+OPENVMR_INLINE V alternate_terms(V x) {
   constexpr Scalar<V> coefficient = 1.0 / Factorial;
-  if constexpr (Term == Last) {
+  if constexpr (Term + 2 > Last) {
     return splat<V>(coefficient);
   } else {
-    return exp_series<Term + 1, Last, Factorial*(Term + 1)>(x) * x + coefficient;
+    return alternate_terms<Term + 2, Last, Factorial*(Term + 1) * (Term + 2)>(x) * x + coefficient;
   }
 }
 
@@ -102,7 +102,11 @@ OPENVMR_INLINE V exponential(V x) {
   const V whole = shifted - rounder;
   const V rest = (x - whole * ln2_head) - whole * ln2_tail;
   const V power = bit_cast<V>((bit_cast<Bits<V>>(shifted) & exponent_bits) << mantissa);
-  return x < splat<V>(lowest) ? V{} : exp_series<0, wide ? 13 : 7>(rest) * power;
+  // Taylor's series, with its even and odd terms apart so that they are summed side by side.
+  constexpr int degree = wide ? 13 : 7;
+  const V square = rest * rest;
+  const V excess = alternate_terms<1, degree>(square) * rest + alternate_terms<2, degree, 2>(square) * square;
+  return x < splat<V>(lowest) ? V{} : (excess + T(1)) * power;
 }
 
 // 1/Odd + x/(Odd + 2) + x^2/(Odd + 4) + ..., as far as the divisor Last.

@@ -60,17 +60,23 @@ OPENVMR_INLINE V live_score(V score, Scalar<V> min_score) {
   return score >= splat<V>(min_score) ? score : splat<V>(Scalar<V>(NAN));
 }
 
+// What a span's score is multiplied by: 1 where its IoU with the pick is not above the threshold.
+template <typename V>
+OPENVMR_INLINE V decay_weight(Decay decay, Scalar<V> sigma, V threshold, V iou) {
+  using T = Scalar<V>;
+  V weight{};
+  if (decay == Decay::kLinear) weight = T(1) - iou;
+  if (decay == Decay::kGaussian) weight = exponential(iou * iou * (T(-1) / sigma));
+  return iou > threshold ? weight : splat<V>(T(1));
+}
+
 // The score of `span` after a round. The caller retires the pick itself.
 template <typename V>
 OPENVMR_INLINE V rescore(Formula formula, Decay decay, Scalar<V> sigma, Scalar<V> min_score, Pick<V> pick, Span<V> span,
                          V score) {
-  using T = Scalar<V>;
   const V iou = span_iou(formula, pick.span, span);
-  if (decay == Decay::kRemove) return iou > pick.threshold ? splat<V>(T(NAN)) : score;
-  V weight{};
-  if (decay == Decay::kLinear) weight = T(1) - iou;
-  if (decay == Decay::kGaussian) weight = exponential(-(iou * iou) / sigma);
-  return live_score(iou > pick.threshold ? score * weight : score, min_score);
+  if (decay == Decay::kRemove) return iou > pick.threshold ? splat<V>(Scalar<V>(NAN)) : score;
+  return live_score(score * decay_weight(decay, sigma, pick.threshold, iou), min_score);
 }
 
 }  // namespace openvmr

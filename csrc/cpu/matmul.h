@@ -14,9 +14,8 @@ constexpr int kTileRows = 6;
 constexpr int kTileVectors = kIsa == Isa::kAvx512 ? 4 : 2;  // with the rows, 24 of 32 registers or 12 of 16
 template <typename T>
 constexpr int64_t kTileColumns = kTileVectors * kLanes<T>;
-constexpr int64_t kPanelDepth = 512;  // a packed panel stays in L2
-constexpr int64_t kFewRows = 2 * kTileRows;
-constexpr int64_t kStreamDepth = 16;
+constexpr int64_t kPanelDepth = 512;         // a packed panel stays in L2
+constexpr int64_t kFewRows = 8 * kTileRows;  // too few to repay packing
 
 template <typename T>
 constexpr int64_t kPanelSize = kPanelDepth * kTileColumns<T>;
@@ -42,44 +41,44 @@ struct Product {
   bool relu = false;
 };
 
-// One tile: `p.columns` is at most kTileColumns, and exactly that if Whole. With Copy, the part of `b` that is read is
+// One tile: `p.columns` is at most its width, and exactly that if Whole. With Copy, the part of `b` that is read is
 // also written to `panel`, for the tiles below.
-template <int Rows, bool Whole, bool Copy, typename T>
+template <int Rows, bool Whole, bool Copy, typename T, int Vectors = kTileVectors>
 __attribute__((noinline)) void tile(const Product<T>& p, T* panel) {
   constexpr int lanes = kLanes<T>;
   const auto count = [&](int v) { return Whole ? lanes : p.columns - v * lanes; };
-  Vec<T> sums[Rows][kTileVectors];
-#pragma GCC unroll 8
+  Vec<T> sums[Rows][Vectors];
+#pragma GCC unroll 16
   for (int r = 0; r < Rows; ++r) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kTileVectors; ++v) {
+#pragma GCC unroll 16
+    for (int v = 0; v < Vectors; ++v) {
       sums[r][v] = p.initial.data ? load(p.initial.data + r * p.initial.row_step + v * lanes, count(v)) : Vec<T>{};
     }
   }
   const T *a = p.a.data, *b = p.b.data;
   const int64_t a_row = p.a.row_step, a_column = p.a.column_step, b_row = p.b.row_step;
   for (int64_t k = p.depth; k > 0; --k, a += a_column, b += b_row) {
-    Vec<T> row[kTileVectors];
-#pragma GCC unroll 8
-    for (int v = 0; v < kTileVectors; ++v) {
+    Vec<T> row[Vectors];
+#pragma GCC unroll 16
+    for (int v = 0; v < Vectors; ++v) {
       row[v] = load(b + v * lanes, count(v));
       if (Copy) store(panel + v * lanes, row[v]), __builtin_prefetch(b + v * lanes + kTileColumns<T>, 0, 2);
     }
     if (Copy) panel += kTileColumns<T>;
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int r = 0; r < Rows; ++r) {
       const Vec<T> factor = broadcast(a[r * a_row]);
-#pragma GCC unroll 8
-      for (int v = 0; v < kTileVectors; ++v) sums[r][v] += factor * row[v];
+#pragma GCC unroll 16
+      for (int v = 0; v < Vectors; ++v) sums[r][v] += factor * row[v];
     }
   }
   T* const out = p.out.data;
   const int64_t out_row = p.out.row_step;
   const Vec<T> floor = broadcast(p.relu ? T(0) : T(-INFINITY));
-#pragma GCC unroll 8
+#pragma GCC unroll 16
   for (int r = 0; r < Rows; ++r) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kTileVectors; ++v) store(out + r * out_row + v * lanes, greater(floor, sums[r][v]), count(v));
+#pragma GCC unroll 16
+    for (int v = 0; v < Vectors; ++v) store(out + r * out_row + v * lanes, greater(floor, sums[r][v]), count(v));
   }
 }
 
@@ -125,26 +124,50 @@ void pack_transposed(Matrix<const T> b, int64_t depth, int64_t columns, T* panel
   }
 }
 
-// Computes the given columns of the product. `panel` is scratch for kPanelSize elements.
-//
-// Few rows are bound by reading `b`, so they take it in thin slices that follow its order in memory. More rows take a
-// deep strip at a time, and copy it as they first read it: its own rows may be a power of two apart, and share cache
-// sets.
+// A strip of a product, over part of its depth.
+template <typename T>
+Product<T> piece_of(const Product<T>& p, Range depth, Range columns) {
+  const Matrix<T> out = p.out.from(0, columns.begin);
+  return {p.a.from(0, depth.begin),
+          p.b.from(depth.begin, columns.begin),
+          depth.begin ? out : p.initial.from(0, columns.begin),
+          out,
+          p.rows,
+          depth.size(),
+          columns.size(),
+          p.relu && depth.end == p.depth};
+}
+
+// Up to three rows are bound by reading `b`, so their spare registers go to wider tiles, which read longer runs of it.
+// Returns the first column that is left.
+template <int Rows, int Widening, typename T>
+int64_t multiply_wide(const Product<T>& p, Range columns) {
+  constexpr int64_t width = Widening * kTileColumns<T>;
+  for (; columns.size() >= width; columns.begin += width) {
+    const Product<T> piece = piece_of(p, {0, p.depth}, {columns.begin, columns.begin + width});
+    tile<Rows, true, false, T, Widening * kTileVectors>(piece, nullptr);
+  }
+  return columns.begin;
+}
+
+// Computes the given columns of the product. `panel` is scratch for kPanelSize elements. Many rows copy each strip of
+// `b` as they first read it, because its own rows may lie a power of two apart, and so share cache sets.
 template <typename T>
 void multiply(const Product<T>& p, Range columns, T* panel) {
-  const bool transposed = p.b.column_step != 1, streamed = p.rows <= kFewRows && !transposed;
-  const int64_t step = streamed ? kStreamDepth : kPanelDepth;
-  for (int64_t k = 0; k < p.depth || k == 0; k += step) {
-    const int64_t depth = lesser(step, p.depth - k);
+  const bool transposed = p.b.column_step != 1;
+  if (!transposed) {
+    if (p.rows == 1) columns.begin = multiply_wide<1, 4>(p, columns);
+    with_constant<1, 2, 3>(p.rows, [&](auto rows) { columns.begin = multiply_wide<rows(), 2>(p, columns); });
+  }
+  for (int64_t k = 0; k < p.depth || k == 0; k += kPanelDepth) {
     for (int64_t j = columns.begin; j < columns.end; j += kTileColumns<T>) {
-      Product<T> part{
-          p.a.from(0, k), p.b.from(k, j), k ? p.out.from(0, j) : p.initial.from(0, j), p.out.from(0, j),
-          p.rows,         depth,          lesser(kTileColumns<T>, columns.end - j),    p.relu && k + depth == p.depth};
+      Product<T> piece =
+          piece_of(p, {k, lesser(k + kPanelDepth, p.depth)}, {j, lesser(j + kTileColumns<T>, columns.end)});
       if (transposed) {
-        pack_transposed(part.b, depth, part.columns, panel);
-        part.b = {panel, kTileColumns<T>};
+        pack_transposed(piece.b, piece.depth, piece.columns, panel);
+        piece.b = {panel, kTileColumns<T>};
       }
-      strip(part, transposed || streamed ? nullptr : panel);
+      strip(piece, transposed || p.rows <= kFewRows ? nullptr : panel);
     }
   }
 }

@@ -8,8 +8,9 @@ namespace openvmr::cpu {
 namespace {
 
 constexpr int64_t kSweepsPerSort = 64;  // sweeping a span this often costs about as much as sorting it
-constexpr int64_t kWorthSplitting = 8 * kSplitSize;
+constexpr int64_t kWorthSplitting = 1024;
 constexpr double kSpansPerThread = 1 << 15;
+constexpr int64_t kStage = 64;  // vectors
 constexpr int32_t kNone = INT32_MAX;
 
 template <typename T>
@@ -39,12 +40,29 @@ Sweep<T> sweep(const NmsArgs<T>& args, const Columns<T>& columns, Group group, c
   const Columns<T> at = columns;
   V top = broadcast(T(-INFINITY));
   Ints<T> live{};
-  for (int64_t i = group.begin, end = i + group.size; i < end; i += kLanes<T>) {
-    V score = load(at.index + i) == picked ? broadcast(T(NAN)) : load(at.score + i);
-    score = rescore(F, D, sigma, min_score, pick, Span<V>{load(at.start + i), load(at.end + i)}, score);
+  const auto span = [&](int64_t i) { return Span<V>{load(at.start + i), load(at.end + i)}; };
+  const auto settle = [&](int64_t i, V score) {
+    score = load(at.index + i) == picked ? broadcast(T(NAN)) : score;
     store(at.score + i, score);
     top = greater(score, top);
     live = score == score ? live + 1 : live;
+  };
+  const int64_t end = group.begin + group.size;
+  if constexpr (D != Decay::kGaussian) {
+    for (int64_t i = group.begin; i < end; i += kLanes<T>) {
+      settle(i, rescore(F, D, sigma, min_score, pick, span(i), load(at.score + i)));
+    }
+  } else {
+    // `rescore` in three loops. In one, its chain of dependent steps is too long for the core to overlap iterations.
+    V staged[kStage];
+    for (int64_t first = group.begin; first < end; first += kStage * kLanes<T>) {
+      const int64_t count = lesser(kStage, ceil_div(end - first, kLanes<T>));
+      for (int64_t v = 0; v < count; ++v) staged[v] = span_iou(F, pick.span, span(first + v * kLanes<T>));
+      for (int64_t v = 0; v < count; ++v) staged[v] = decay_weight(D, sigma, pick.threshold, staged[v]);
+      for (int64_t v = 0, i = first; v < count; ++v, i += kLanes<T>) {
+        settle(i, live_score(load(at.score + i) * staged[v], min_score));
+      }
+    }
   }
   return {lane_max(top), int32_t(lane_sum(live))};
 }
