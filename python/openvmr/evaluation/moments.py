@@ -102,7 +102,7 @@ def moment_metrics(
     matched = list(zip(rows, match_predictions(rows, predictions), strict=True))
     positives = [(row, found) for row, found in matched if row.present]
     negatives = [(row, found) for row, found in matched if row.present is False]
-    present, absent = (np.array([found.exist_score for _, found in part]) for part in (positives, negatives))
+    present, absent = (np.array([found.presence for _, found in part]) for part in (positives, negatives))
     overlaps = _Overlaps([row for row, _ in positives], [found for _, found in positives], max(*ranks, MAP_WINDOWS))
     best = overlaps.iou.max(2)
     reaches = np.greater if strict else np.greater_equal

@@ -22,26 +22,37 @@ ScoredWindow = tuple[float, float, float]
 class Prediction:
     """`windows` are (start, end, score) in seconds, best first. `exist_score` is the probability of presence.
 
-    A trained model adds `reason`, why it rejected the query, and `familiarity`, the flow's score for the sentence.
+    A trained model adds `reason`, why it rejected the query, and `familiarity`, which is below 0 for a sentence of
+    an unfamiliar kind.
     """
 
     qid: int | str
     vid: str | None
     query: str = field(compare=False)
     windows: tuple[ScoredWindow, ...]
-    exist_score: float
+    exist_score: float | None
     reason: str | None = field(default=None, compare=False)
     familiarity: float | None = field(default=None, compare=False)
+
+    @property
+    def presence(self) -> float:
+        """`exist_score`, or without one the best window's score."""
+        if self.exist_score is None:
+            return max((score for _, _, score in self.windows), default=0.0)
+        return self.exist_score
 
 
 def write_predictions(path: str | Path, predictions: Iterable[Prediction]) -> None:
     lines = []
     for found in predictions:
-        record = {"qid": found.qid, "query": found.query, "vid": found.vid}
-        scores = {"pred_relevant_windows": found.windows, "pred_exist_score": found.exist_score}
-        extras = {"pred_reason": found.reason, "pred_familiarity": found.familiarity}
+        record = {"qid": found.qid, "query": found.query, "vid": found.vid, "pred_relevant_windows": found.windows}
+        extras = {
+            "pred_exist_score": found.exist_score,
+            "pred_reason": found.reason,
+            "pred_familiarity": found.familiarity,
+        }
         given = {name: value for name, value in extras.items() if value is not None}
-        lines.append(json.dumps({**record, **scores, **given}, ensure_ascii=False, allow_nan=False) + "\n")
+        lines.append(json.dumps({**record, **given}, ensure_ascii=False, allow_nan=False) + "\n")
     write_text(path, "".join(lines))
 
 
@@ -59,9 +70,7 @@ def _prediction(record: dict[str, Any]) -> Prediction:
         None if vid is None else unicodedata.normalize("NFC", str(as_id(vid, "vid"))),
         str(record.get("query", "")),
         windows,
-        max((window[2] for window in windows), default=0.0)
-        if exists is None
-        else as_number(exists, "pred_exist_score"),
+        None if exists is None else as_number(exists, "pred_exist_score"),
         record.get("pred_reason"),
         None if familiarity is None else as_number(familiarity, "pred_familiarity"),
     )

@@ -1,0 +1,57 @@
+"""Options that the commands over annotations and feature stores share."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from openvmr.formats.stores import FeatureStore
+
+
+def add_files(
+    parser: argparse.ArgumentParser, flag: str, about: str, *, required: bool = False, metavar: str = "FILE"
+) -> None:
+    parser.add_argument(
+        flag, action="extend", nargs="+", required=required, metavar=metavar, help=f"{about}; may be repeated"
+    )
+
+
+def add_durations(parser: argparse.ArgumentParser) -> None:
+    add_files(parser, "--durations", "video durations as CSV or JSON, for annotations without them")
+
+
+def add_store(parser: argparse.ArgumentParser) -> None:
+    add_files(parser, "--features", "a folder of .npy, .npz or .pt, or an HDF5 file", required=True, metavar="STORE")
+    parser.add_argument("--array", metavar="NAME", help="the array to read where a file holds several")
+    parser.add_argument(
+        "--stride", type=float, metavar="SECONDS", help="between rows (default: from store.json, else spread)"
+    )
+    parser.add_argument(
+        "--window", type=float, metavar="SECONDS", help="that each row covers, if longer than the stride"
+    )
+    add_durations(parser)
+    parser.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: a CUDA GPU if there is one)")
+
+
+def add_text_features(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--text-features", metavar="STORE", help="token features by qid, in place of a text encoder")
+
+
+def add_scoring(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--strict", action="store_true", help="R@n needs an IoU above the threshold, not merely at it")
+    parser.add_argument(
+        "--plots", metavar="DIR", help="draw the ROC curve, the calibration and the score distributions"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def open_store(args: argparse.Namespace) -> "FeatureStore":
+    from openvmr.formats.stores import FeatureStore
+
+    return FeatureStore(args.features, array=args.array, stride=args.stride, window=args.window)
+
+
+def print_metrics(metrics: dict[str, Any], as_json: bool) -> None:
+    from openvmr.evaluation.evaluate import format_metrics, rounded
+
+    print(json.dumps(rounded(metrics), indent=2) if as_json else format_metrics(metrics))

@@ -1,0 +1,102 @@
+"""Score a file of predictions against annotations, and lay the result out for reading."""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from openvmr.data.datasets import duration_finder
+from openvmr.errors import OpenVMRError
+from openvmr.evaluation.moments import IOUS, RANKS, Metrics, moment_metrics
+from openvmr.evaluation.plots import plot_calibration, plot_distributions, plot_roc
+from openvmr.formats.annotations import Annotation, Paths, as_paths, read_annotations
+from openvmr.formats.predictions import Prediction, match_predictions, read_predictions
+from openvmr.formats.stores import FeatureStore
+
+logger = logging.getLogger(__name__)
+
+MOST_RANK = 1000
+
+
+def evaluate(
+    annotations: Paths,
+    predictions: str | Path | Iterable[Prediction],
+    *,
+    durations: Paths | None = None,
+    features: Paths | None = None,
+    threshold: float = 0.5,
+    strict: bool = False,
+    clip: bool = True,
+    ranks: Sequence[int] = RANKS,
+    ious: Sequence[float] = IOUS,
+    plots: str | Path | None = None,
+) -> Metrics:
+    """Every metric, as an unrounded percentage or None.
+
+    Args:
+        durations, features: where to find durations that the annotations lack, to clip their labels.
+        threshold: a query is accepted if its probability is above this.
+        strict: R@n needs an IoU above its threshold, not merely at it.
+        clip: cut labels to the video, or leave them as written.
+        plots: a folder for the ROC curve, the calibration and the score distributions.
+    """
+    if not (
+        math.isfinite(threshold)
+        and ranks
+        and 1 <= min(ranks) <= max(ranks) <= MOST_RANK
+        and all(0 < iou <= 1 for iou in ious)
+    ):
+        raise OpenVMRError(f"The threshold must be finite, the ranks from 1 to {MOST_RANK} and the IoUs in (0, 1].")
+    duration_of = duration_finder(durations, FeatureStore(features) if features else None)
+    rows = read_annotations(annotations, duration_of=duration_of, clip=clip)
+    if all(row.present is None for row in rows):
+        raise OpenVMRError("The annotations hold no labels, so there is nothing to score.")
+    if clip and (unknown := sum(row.duration is None for row in rows)):
+        logger.warning(
+            "%d rows have no duration, so their labels are not clipped. Pass --durations or --features.", unknown
+        )
+    found = read_predictions(predictions) if isinstance(predictions, str | Path) else list(predictions)
+    metrics = moment_metrics(rows, found, threshold=threshold, strict=strict, ranks=ranks, ious=ious)
+    if plots:
+        draw(rows, match_predictions(rows, found), Path(plots))
+    return {**metrics, "annotations": [str(path) for path in as_paths(annotations)]}
+
+
+def draw(rows: Sequence[Annotation], predictions: Sequence[Prediction], folder: Path) -> None:
+    """`predictions` are in the rows' order."""
+    kinds = {"present": True, "absent": False}
+    groups = {
+        name: [p for r, p in zip(rows, predictions, strict=True) if r.present is kind] for name, kind in kinds.items()
+    }
+    if not all(groups.values()):
+        logger.warning("No plots are drawn: they need both positive and negative rows.")
+        return
+    scores = {name: np.array([found.presence for found in group]) for name, group in groups.items()}
+    plot_roc(scores["present"], scores["absent"], folder / "roc.png")
+    plot_calibration(scores["present"], scores["absent"], folder / "calibration.png")
+    plot_distributions(scores, "Probability of presence", folder / "scores.png")
+    if all(found.familiarity is not None for found in predictions):
+        scores = {name: np.array([found.familiarity for found in group]) for name, group in groups.items()}
+        plot_distributions(scores, "Familiarity (the boundary is at 0)", folder / "familiarity.png")
+
+
+def format_metrics(metrics: Metrics, indent: str = "") -> str:
+    """One line for each figure that is defined, rounded to two decimals."""
+    lines = []
+    for name, value in metrics.items():
+        if isinstance(value, dict):
+            lines += [f"{indent}{name}", format_metrics(value, indent + "  ")]
+        elif value is not None:
+            shown = f"{value:.2f}" if isinstance(value, float) and name != "threshold" else value
+            lines.append(f"{indent + name:<24} {', '.join(value) if isinstance(value, list) else shown}")
+    return "\n".join(lines)
+
+
+def rounded(metrics: Metrics) -> Metrics:
+    """Percentages to two decimals, for display."""
+    return {
+        name: rounded(v) if isinstance(v, dict) else round(v, 2) if isinstance(v, float) and name != "threshold" else v
+        for name, v in metrics.items()
+    }

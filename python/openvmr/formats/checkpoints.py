@@ -1,0 +1,69 @@
+"""Checkpoints: tensors in safetensors and the rest in JSON, so that loading one runs no code.
+
+A saved model is a folder with `model.json` and `model.safetensors`. The state of an unfinished run is one
+safetensors file with its JSON in the header, so that a kill cannot separate the two.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from openvmr.errors import OpenVMRError
+from openvmr.formats.atomic import atomic_write, write_json
+from openvmr.formats.text import read_json
+
+VERSION = 1
+MODEL_FILE = "model.json"
+WEIGHTS_FILE = "model.safetensors"
+
+
+def _write(path: Path, tensors: Mapping[str, Tensor], header: dict[str, str] | None = None) -> None:
+    owned = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    with atomic_write(path) as partial:
+        partial.write_bytes(save(owned, header))
+
+
+def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    try:
+        with safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name).clone() for name in list(file.keys())}, file.metadata() or {}
+    except SafetensorError as error:
+        raise OpenVMRError(f"{path} is damaged: {error}") from None
+
+
+def _check(about: dict[str, Any], kind: str, path: Path) -> None:
+    if about.get("kind") != kind:
+        raise OpenVMRError(f"{path} holds {about.get('kind')!r}, expected {kind!r}.")
+    if about.get("version") != VERSION:
+        raise OpenVMRError(f"{path} has version {about.get('version')!r}, but this OpenVMR reads version {VERSION}.")
+
+
+def save_model(folder: str | Path, kind: str, about: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
+    """`kind` names the sort of model. The JSON is written last: a folder that has it is complete."""
+    _write(Path(folder, WEIGHTS_FILE), weights)
+    write_json(Path(folder, MODEL_FILE), {"kind": kind, "version": VERSION, **about})
+
+
+def load_model(folder: str | Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    file = Path(folder, MODEL_FILE)
+    if not file.is_file():
+        raise OpenVMRError(f"{folder} is not the folder of a finished model: it has no {MODEL_FILE}.")
+    about = read_json(file)
+    _check(about, kind, file)
+    return about, _read(Path(folder, WEIGHTS_FILE))[0]
+
+
+def save_state(path: Path, about: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+    _write(path, tensors, {"about": json.dumps({"kind": "training state", "version": VERSION, **about})})
+
+
+def load_state(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    tensors, header = _read(path)
+    about = json.loads(header.get("about", "{}"))
+    _check(about, "training state", path)
+    return about, tensors

@@ -1,0 +1,189 @@
+"""The trainable encoders of videos and sentences, and the matching of one with the other."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from openvmr.data.clips import MOTION_WIDTH, Clips
+from openvmr.data.queries import Queries
+from openvmr.model.config import HEADS, ModelSettings, ModelSpec
+
+CONTEXT = 7  # Rows that a convolution sees.
+_BACKDROP = 0.7  # The share of a video's mean that is taken from each row, so that what changes stands out.
+_MATCH_WIDTH = 256
+
+
+class Standardize(nn.Module):
+    """Centres each channel, and scales it by its deviation, softened so that a nearly dead one is not blown up."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def fit(self, samples: Tensor) -> None:
+        deviation = samples.std(0, correction=0)
+        typical = deviation.mean().clamp(min=1e-3 * samples.abs().mean() + 1e-12)
+        self.mean.copy_(samples.mean(0))
+        self.scale.copy_(1 / (deviation + 0.3 * typical))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) * self.scale
+
+
+def drop_channels(rows: Tensor, share: float, training: bool) -> Tensor:
+    """Dropout for (B, T, D) with one mask for all T: neighbouring rows are too alike for separate masks to matter."""
+    return rows * F.dropout(rows.new_ones(len(rows), 1, rows.shape[2]), share) if training and share else rows
+
+
+class AttentivePool(nn.Module):
+    """A learned softmax over the rows of (B, T, d), of which a (B, T) mask may mark the real ones."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weigh = nn.Linear(width, 1, bias=False)
+
+    def forward(self, rows: Tensor, real: Tensor | None = None) -> Tensor:
+        logits = self.weigh(rows)
+        if real is not None:
+            logits = logits.masked_fill(~real[..., None], -torch.inf)
+        return (logits.softmax(1) * rows).sum(1)
+
+
+class RowEncoder(nn.Module):
+    """Clips to (V, T, d). Resampled videos get positions and self-attention; others, of any length, stay local."""
+
+    def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
+        super().__init__()
+        width = settings.width
+        self.dropout = settings.video_dropout
+        self.standardize = Standardize(spec.feature_width)
+        self.project = nn.Linear(spec.feature_width, width)
+        self.motion = nn.Conv1d(MOTION_WIDTH, width, 3, padding=1) if settings.motion else None
+        self.attention = None
+        if spec.rows:
+            self.positions = nn.Parameter(0.02 * torch.randn(spec.rows, width))
+            self.attention = nn.TransformerEncoderLayer(width, HEADS, width, batch_first=True, norm_first=True)
+
+    def forward(self, clips: Clips) -> Tensor:
+        rows = self.standardize(clips.rows)
+        if self.motion and self.attention:
+            rows = rows - _BACKDROP * rows.mean(1, keepdim=True)
+        rows = self.project(drop_channels(rows, self.dropout, self.training))
+        if self.motion:
+            rows = rows + self.motion(clips.motion.mT).mT
+        return self.attention(rows + self.positions) if self.attention else rows
+
+
+class EncodedQueries(NamedTuple):
+    """(Q, d) each: the pooled query q', and the sum of the word states if there are any."""
+
+    pooled: Tensor
+    word_sum: Tensor | None
+
+
+class WordEncoder(nn.Module):
+    """A bidirectional GRU over word vectors, pooled by attention."""
+
+    def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(settings.text_dropout)
+        self.gru = nn.GRU(spec.word_width, settings.width // 2, batch_first=True, bidirectional=True)
+        self.pool = AttentivePool(settings.width)
+
+    def forward(self, queries: Queries, seconds: Tensor) -> EncodedQueries:
+        assert queries.words is not None and queries.word_lengths is not None
+        words = self.dropout(F.layer_norm(queries.words, queries.words.shape[2:]))
+        packed = pack_padded_sequence(words, queries.word_lengths, batch_first=True, enforce_sorted=False)
+        states, lengths = pad_packed_sequence(self.gru(packed)[0], batch_first=True)
+        real = (torch.arange(states.shape[1]) < lengths[:, None]).to(states.device)
+        return EncodedQueries(self.pool(states, real), states.sum(1))
+
+
+class SentenceProjection(nn.Module):
+    """The frozen sentence vector, with the sentence's length and, where rows are resampled, the video's."""
+
+    def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
+        super().__init__()
+        self.longest = spec.longest if spec.rows else None
+        self.standardize = Standardize(spec.text_width)
+        self.project = nn.Sequential(nn.Dropout(settings.text_dropout), nn.Linear(spec.text_width, settings.width))
+        self.sizes = nn.Linear(2, settings.width)
+
+    def forward(self, queries: Queries, seconds: Tensor) -> EncodedQueries:
+        duration = (
+            (2 * (seconds / self.longest).log() + 1.5).clamp(-6, 2) if self.longest else torch.zeros_like(seconds)
+        )
+        sizes = torch.stack([2 * (queries.word_counts.clamp(1, 100) / 16).log(), duration], 1)
+        return EncodedQueries(self.project(self.standardize(queries.vectors)) + self.sizes(sizes), None)
+
+
+class AttentiveMatching(nn.Module):
+    """Video-query matching as published: the pooled video v' against the pooled query q'."""
+
+    def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
+        super().__init__()
+        self.pool = AttentivePool(settings.width)
+
+    def videos(self, clips: Clips, rows: Tensor) -> Tensor:
+        return self.pool(rows, clips.motion[..., 0] > 0)
+
+    def queries(self, queries: Queries, encoded: EncodedQueries) -> Tensor:
+        return encoded.pooled
+
+
+class StatisticsMatching(nn.Module):
+    """Video-query matching by two small towers: what a video holds and what varies in it, against the sentence."""
+
+    def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
+        super().__init__()
+        self.summary, self.sentence = Standardize(2 * spec.feature_width), Standardize(spec.text_width)
+        self.video_tower = self._tower(2 * spec.feature_width, settings.video_dropout)
+        self.text_tower = self._tower(spec.text_width, settings.text_dropout)
+
+    @staticmethod
+    def _tower(width: int, dropout: float) -> nn.Module:
+        first, last = nn.Linear(width, _MATCH_WIDTH), nn.Linear(_MATCH_WIDTH, 64)
+        return nn.Sequential(nn.Dropout(dropout), first, nn.GELU(), nn.Dropout(0.3), last)
+
+    def videos(self, clips: Clips, rows: Tensor) -> Tensor:
+        return self.video_tower(self.summary(clips.summary))
+
+    def queries(self, queries: Queries, encoded: EncodedQueries) -> Tensor:
+        return self.text_tower(self.sentence(queries.vectors))
+
+
+class FrameQueryMatching(nn.Module):
+    """Weighs each row by its match with the query, and fuses the two into (Q, T, d).
+
+    With the IoU-quality head the query also scales the row's channels, and each row is weighed on its own, so that
+    the result does not depend on the video's length.
+    """
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        width = settings.width
+        self.row_key, self.query_key, self.rows = (nn.Linear(width, width, bias=False) for _ in range(3))
+        self.words = nn.Linear(width, width, bias=False) if settings.word_gru else None
+        self.query = nn.Linear(width, width)
+        self.gain = nn.Linear(width, width) if settings.quality else None
+
+    def forward(self, rows: Tensor, video: Tensor, query: EncodedQueries) -> tuple[Tensor, Tensor]:
+        """`rows` is (V, T, d) and `video` (Q,) indexes it. Returns the weighted rows and the (Q, 1, d) query term."""
+        keys = self.row_key(rows).tanh().index_select(0, video)
+        match = (keys @ self.query_key(query.pooled)[..., None] / rows.shape[2] ** 0.5).sigmoid()
+        weighted = self.rows(rows).index_select(0, video)
+        if self.gain:
+            weighted = weighted * (2 * match) * (1 + self.gain(query.pooled)[:, None] / 2)
+        else:
+            weighted = weighted * (rows.shape[1] * match.softmax(1))
+        asked = self.query(query.pooled)
+        if self.words:
+            asked = asked + self.words(query.word_sum)
+        return weighted, asked[:, None]

@@ -1,0 +1,75 @@
+"""The network that locates a sentence in a video."""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from openvmr.data.clips import Clips
+from openvmr.data.queries import Queries
+from openvmr.model import encoders
+from openvmr.model.config import ModelSettings, ModelSpec
+from openvmr.model.proposals import ProposalHead, Proposals
+
+
+class EncodedClips(NamedTuple):
+    """All that does not depend on the sentence: (V, T, d) rows, (V, m) unit keys for matching, and the clips' sizes."""
+
+    rows: Tensor
+    keys: Tensor | None
+    lengths: Tensor
+    seconds: Tensor
+
+
+class Grounding(NamedTuple):
+    """`match` is (Q, V): the cosine of each query with each whole video, or None without video-query matching."""
+
+    proposals: Proposals
+    match: Tensor | None
+
+
+class GroundingNetwork(nn.Module):
+    def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
+        super().__init__()
+        self.rows = encoders.RowEncoder(settings, spec)
+        self.text = (encoders.WordEncoder if settings.word_gru else encoders.SentenceProjection)(settings, spec)
+        self.matching: encoders.AttentiveMatching | encoders.StatisticsMatching | None = None
+        if settings.vqm:
+            attentive = settings.pooling == "attentive"
+            self.matching = (encoders.AttentiveMatching if attentive else encoders.StatisticsMatching)(settings, spec)
+        self.fusion = encoders.FrameQueryMatching(settings) if settings.fqm else None
+        if spec.text == "paired":
+            self.prior_rows = nn.Conv1d(1, settings.width, encoders.CONTEXT, padding="same", bias=False)
+        self.head = ProposalHead(settings, spec)
+
+    def fit_inputs(self, rows: Tensor, summaries: Tensor, sentences: Tensor) -> None:
+        """Learn the scale of the inputs from samples: (N, D) rows, (V, 2 D) summaries and (Q, S) sentence vectors."""
+        self.rows.standardize.fit(rows)
+        if isinstance(self.text, encoders.SentenceProjection):
+            self.text.standardize.fit(sentences)
+        if isinstance(self.matching, encoders.StatisticsMatching):
+            self.matching.summary.fit(summaries)
+            self.matching.sentence.fit(sentences)
+
+    def encode(self, clips: Clips) -> EncodedClips:
+        rows = self.rows(clips)
+        keys = F.normalize(self.matching.videos(clips, rows)) if self.matching else None
+        return EncodedClips(rows, keys, clips.lengths, clips.seconds)
+
+    def ground(self, clips: EncodedClips, queries: Queries) -> Grounding:
+        query = self.text(queries, clips.seconds[queries.video])
+        if self.fusion:
+            weighted, asked = self.fusion(clips.rows, queries.video, query)
+            fused = weighted + asked
+        else:
+            fused = clips.rows.index_select(0, queries.video)
+        if queries.prior is not None:
+            fused = fused + self.prior_rows(4 * queries.prior.rows[:, None]).mT
+        proposals = self.head(F.gelu(fused), query.pooled, clips.lengths[queries.video], queries.prior)
+        if self.matching is None or clips.keys is None:
+            return Grounding(proposals, None)
+        return Grounding(proposals, F.normalize(self.matching.queries(queries, query)) @ clips.keys.T)
+
+    def forward(self, clips: Clips, queries: Queries) -> Grounding:
+        """Each video is encoded once, however many of the queries are asked of it."""
+        return self.ground(self.encode(clips), queries)

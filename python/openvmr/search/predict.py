@@ -1,0 +1,103 @@
+"""Predictions for annotation rows, through the same scorers as `find`."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from openvmr.data.datasets import load_splits
+from openvmr.data.timeline import Timeline, describe_timing
+from openvmr.errors import OpenVMRError
+from openvmr.formats.annotations import Annotation, Paths, as_paths
+from openvmr.formats.predictions import Prediction, write_predictions
+from openvmr.formats.stores import FeatureStore
+from openvmr.search.scorer import Footage, Ranking
+from openvmr.search.trained import TrainedScorer, load_scorer
+from openvmr.search.untrained import UntrainedScorer
+
+logger = logging.getLogger(__name__)
+
+
+def predict(
+    annotations: Paths,
+    features: Paths | FeatureStore,
+    out: str | Path | None = None,
+    *,
+    model: str | Path | None = None,
+    durations: Paths | None = None,
+    text_features: str | Path | None = None,
+    top_k: int = 10,
+    device: str = "auto",
+) -> list[Prediction]:
+    """One prediction for each annotation row, in their order, also written to `out` if that is given.
+
+    Args:
+        model: a folder from `train`. Without it, the untrained search is used, on a store that names its encoder.
+        durations: files of video durations, for annotations and stores without them.
+        text_features: token features by qid, for a model that was trained on such.
+        top_k: the most windows for a row.
+    """
+    if top_k < 1:
+        raise OpenVMRError(f"At least one window must be asked for, not {top_k}.")
+    if out and Path(out).resolve() in [path.resolve() for path in as_paths(annotations) + as_paths(durations or [])]:
+        raise OpenVMRError(f"The predictions would replace the input {out}. Choose another --out.")
+    store = features if isinstance(features, FeatureStore) else FeatureStore(features)
+    scorer: TrainedScorer | UntrainedScorer
+    if model:
+        scorer = load_scorer(model, text_features=text_features, device=device)
+        scorer.model.check_store(store)
+    elif store.info.encoder and not text_features:
+        scorer = UntrainedScorer(store.info.encoder)
+    else:
+        raise OpenVMRError(
+            f"Without --model, {store.name} must name its encoder in store.json, as a store from `openvmr extract` "
+            f"does, and no --text-features are read."
+        )
+    width = scorer.model.spec.feature_width if isinstance(scorer, TrainedScorer) else None
+    (rows,), timelines, _ = load_splits([annotations], store, durations, width)
+    logger.info("Feature rows are %s.", describe_timing(store.info.stride, store.info.window))
+    predictions = predict_rows(scorer, rows, store, timelines, top_k)
+    if out:
+        write_predictions(out, predictions)
+    return predictions
+
+
+def predict_rows(
+    scorer: TrainedScorer | UntrainedScorer,
+    rows: Sequence[Annotation],
+    store: FeatureStore,
+    timelines: Mapping[str, Timeline],
+    top_k: int = 10,
+) -> list[Prediction]:
+    """Each video is read and prepared once, and exact repeats are answered once."""
+    distinct = sorted({row.key: row for row in rows}.values(), key=lambda row: row.vid)
+    rankings = tqdm(_rankings(scorer, distinct, store, timelines, top_k), "Predicting", len(distinct), disable=None)
+    answers = {}
+    for row, ranking in zip(distinct, rankings, strict=True):
+        windows = tuple((window.start, window.end, window.score) for window in ranking.windows)
+        reason = ranking.reason if ranking.probability is not None and ranking.probability <= 0.5 else None
+        answers[row.key] = windows, ranking.probability, reason, getattr(ranking, "familiarity", None)
+    return [Prediction(row.qid, row.vid, row.query, *answers[row.key]) for row in rows]
+
+
+def _rankings(
+    scorer: TrainedScorer | UntrainedScorer,
+    rows: Sequence[Annotation],
+    store: FeatureStore,
+    timelines: Mapping[str, Timeline],
+    top_k: int,
+) -> Iterator[Ranking]:
+    texts = scorer.texts.of_rows(rows, scorer.model.spec.text_width) if isinstance(scorer, TrainedScorer) else []
+    for vid, indices in itertools.groupby(range(len(rows)), key=lambda index: rows[index].vid):
+        timeline = timelines[vid]
+        edges = timeline.to_seconds(torch.arange(timeline.rows + 1, dtype=torch.float64))
+        footage = [Footage(torch.from_numpy(store[vid][: timeline.rows]), edges)]
+        if isinstance(scorer, TrainedScorer):
+            trained = scorer.prepare(footage, [timeline])
+            yield from (trained.rank(texts[index], top_k) for index in indices)
+        else:
+            untrained = scorer.prepare(footage)
+            yield from (untrained(rows[index].query, top_k) for index in indices)

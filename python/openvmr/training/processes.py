@@ -1,0 +1,64 @@
+"""One process, or several under torchrun."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from openvmr.errors import OpenVMRError
+from openvmr.media.device import best_device
+
+Result = TypeVar("Result")
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """`auto` is this process's CUDA GPU if there is one, else the CPU."""
+    best = best_device()
+    if name == "auto" or name == best.type:
+        return best if best.type in ("cuda", name) else torch.device("cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise OpenVMRError(f"The device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    """Join the other processes if torchrun started several, unless the caller has done so."""
+    joins = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not distributed.is_initialized()
+    if joins:
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        if joins:
+            distributed.destroy_process_group()
+
+
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def world_size() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def on_first(work: Callable[[], Result]) -> Result:
+    """Do `work` in the first process alone. Every process gets its result, or its error."""
+    if world_size() == 1:
+        return work()
+    outcome: list[Any] = [None, None]
+    if rank() == 0:
+        try:
+            outcome[0] = work()
+        except (OpenVMRError, OSError) as error:
+            outcome[1] = error
+    distributed.broadcast_object_list(outcome)
+    if outcome[1] is not None:
+        raise outcome[1]
+    return outcome[0]
