@@ -90,6 +90,6 @@ def draw_negatives(rows: Sequence[Annotation], vectors: Tensor, targets: Sequenc
         likeness = (directions[candidates] @ directions[own[vid]].T).amax(1)
         said = {rows[index].query.casefold() for index in own[vid]}
         unlike = (index for index in candidates[likeness < NEAR_DUPLICATE].tolist())
-        if (index := next((i for i in unlike if rows[i].query.casefold() not in said), None)) is not None:
-            drawn.append((vid, index))
+        if (chosen := next((i for i in unlike if rows[i].query.casefold() not in said), None)) is not None:
+            drawn.append((vid, chosen))
     return drawn

@@ -1,7 +1,7 @@
 """The metrics of moment retrieval: locating, deciding, and both together."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ MAP_LENGTHS = {"short": (0, 10), "middle": (10, 30), "long": (30, 150)}
 Metrics = dict[str, Any]
 
 
-def percent(fraction: float | None) -> float | None:
+def percent(fraction: SupportsFloat | None) -> float | None:
     return None if fraction is None else 100 * float(fraction)
 
 

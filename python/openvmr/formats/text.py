@@ -38,7 +38,8 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def json_values(text: str, path: str | Path) -> list[tuple[int, Any]]:
     """Each top-level JSON value with the line that it starts on: one for a JSON file, many for JSON Lines."""
     decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
-    values, start, end, line = [], 0, 0, 1
+    values: list[tuple[int, Any]] = []
+    start, end, line = 0, 0, 1
     while True:
         while end < len(text) and (text[end].isspace() or text[end] == "\ufeff"):  # Joined files keep their marks.
             end += 1

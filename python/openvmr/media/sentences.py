@@ -46,10 +46,10 @@ class SentenceEncoder:
         """Sentences of one length are encoded together, so no work goes to padding."""
         ids = [self._tokenizer.encode(sentence).ids for sentence in sentences]
         by_length: dict[int, list[int]] = {}
-        for index, tokens in enumerate(ids):
-            by_length.setdefault(len(tokens), []).append(index)
+        for index, own in enumerate(ids):
+            by_length.setdefault(len(own), []).append(index)
         batches = [same[at : at + BATCH] for same in by_length.values() for at in range(0, len(same), BATCH)]
-        encoded = {}
+        encoded: dict[int, EncodedSentence] = {}
         for batch in tqdm(batches, "Encoding sentences", disable=None, leave=False) if len(ids) > BATCH else batches:
             tokens = torch.tensor([ids[index] for index in batch])
             states = self._model(input_ids=tokens.to(self._device)).last_hidden_state

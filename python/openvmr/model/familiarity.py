@@ -11,6 +11,7 @@ from openvmr_ext import CouplingFlow
 
 _SHRINKAGE = 0.1
 _VOCABULARY = 1 << 20  # Above every token id, so that a pair of ids is one number.
+_SHARES = (1.0, 2.0)  # Of the flow and the wording in the familiarity, each in its own deviations.
 _UNSEEN = 0.03  # The share of tokens expected to come from the language at large.
 
 
@@ -125,7 +126,7 @@ class Familiarity(nn.Module):
         With too few sentences to place that percentile, the boundary is set well below the lowest.
         """
         parts = self.parts(held_out)
-        self.weights.copy_(1 / parts.std(0, correction=0).clamp(min=1e-3))
+        self.weights.copy_(parts.new_tensor(_SHARES[: parts.shape[1]]) / parts.std(0, correction=0).clamp(min=1e-3))
         self.weights /= (parts @ self.weights).std(correction=0).clamp(min=1.0)
         scores = (parts @ self.weights).sort().values
         below = int(percentile / 100 * (len(scores) + 1))
@@ -133,7 +134,7 @@ class Familiarity(nn.Module):
         self.boundary.copy_(scores[min(max(below, 1), len(scores)) - 1] - margin)
         if len(scores) < 5:  # Their deviation says nothing.
             self.weights.zero_()
-            self.boundary.fill_(-1.0)
+            self.boundary.fill_(-4.0)
 
     def forward(self, texts: Sequence[Text]) -> Tensor:
         return self.parts(texts) @ self.weights - self.boundary

@@ -1,11 +1,13 @@
 """A trained model as a whole: it locates a sentence, decides whether it is there, and saves and loads itself."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from openvmr.data.queries import Prior, Queries
 from openvmr.errors import OpenVMRError
@@ -24,7 +26,7 @@ PRIOR_WINDOWS = 10
 EVIDENCE = 3
 
 _BOUNDARY_SOFTNESS = 0.4  # Deviations, when the sentence alone decides.
-_UNFAMILIAR_SLOPE = 3.0  # Log-probability lost for each deviation below the boundary.
+_UNFAMILIAR_SLOPE = 1.5  # Logits for each deviation from the boundary, when the video has a say too.
 _COSINE_SCALE = 50.0  # From an uncalibrated encoder's cosines to something like logits.
 
 
@@ -115,10 +117,16 @@ class TrainedModel(nn.Module):
         if not self.settings.video_evidence:
             return (familiarity / _BOUNDARY_SOFTNESS).sigmoid()
         learned = evidence @ weights[:-1] + weights[-1]
-        trust = torch.where(familiarity >= 0, 1.0, (_UNFAMILIAR_SLOPE * familiarity).exp() / 2)
+        trust = (_UNFAMILIAR_SLOPE * familiarity).sigmoid()
         if self.inherits_presence:
             return (evidence[:, 0] + trust * learned).sigmoid()
-        return trust * (learned - weights.new_tensor(chances).log()).sigmoid() if self.calibrated else None
+        if not self.calibrated:
+            return None
+        return (self.starting_logits(evidence, familiarity) + learned - math.log(chances)).sigmoid().minimum(trust)
+
+    def starting_logits(self, evidence: Tensor, familiarity: Tensor) -> Tensor:
+        """(Q,) the logits of presence to which the calibration adds what it learnt from the evidence."""
+        return evidence[:, 0] if self.inherits_presence else F.logsigmoid(_UNFAMILIAR_SLOPE * familiarity)
 
     def save(self, folder: str | Path, report: dict[str, Any]) -> None:
         if self.matcher and self.matcher.calibration:

@@ -9,11 +9,13 @@ import torch
 from tqdm import tqdm
 
 from openvmr.data.datasets import load_splits
+from openvmr.data.queries import Text
 from openvmr.data.timeline import Timeline, describe_timing
 from openvmr.errors import OpenVMRError
 from openvmr.formats.annotations import Annotation, Paths, as_paths
-from openvmr.formats.predictions import Prediction, write_predictions
+from openvmr.formats.predictions import Prediction, ScoredWindow, write_predictions
 from openvmr.formats.stores import FeatureStore
+from openvmr.media.defaults import DEFAULT_THRESHOLD
 from openvmr.search.scorer import Footage, Ranking
 from openvmr.search.trained import TrainedScorer, load_scorer
 from openvmr.search.untrained import UntrainedScorer
@@ -71,33 +73,29 @@ def predict_rows(
     store: FeatureStore,
     timelines: Mapping[str, Timeline],
     top_k: int = 10,
+    texts: Sequence[Text] = (),
 ) -> list[Prediction]:
-    """Each video is read and prepared once, and exact repeats are answered once."""
-    distinct = sorted({row.key: row for row in rows}.values(), key=lambda row: row.vid)
-    rankings = tqdm(_rankings(scorer, distinct, store, timelines, top_k), "Predicting", len(distinct), disable=None)
+    """Each video is prepared once, and exact repeats are answered once. `texts` are the rows', if already encoded."""
+    if isinstance(scorer, TrainedScorer) and not texts:
+        texts = scorer.texts.of_rows(rows, scorer.model.spec.text_width)
+    distinct = sorted({row.key: index for index, row in enumerate(rows)}.values(), key=lambda index: rows[index].vid)
     answers = {}
-    for row, ranking in zip(distinct, rankings, strict=True):
-        windows = tuple((window.start, window.end, window.score) for window in ranking.windows)
-        reason = ranking.reason if ranking.probability is not None and ranking.probability <= 0.5 else None
-        answers[row.key] = windows, ranking.probability, reason, getattr(ranking, "familiarity", None)
-    return [Prediction(row.qid, row.vid, row.query, *answers[row.key]) for row in rows]
-
-
-def _rankings(
-    scorer: TrainedScorer | UntrainedScorer,
-    rows: Sequence[Annotation],
-    store: FeatureStore,
-    timelines: Mapping[str, Timeline],
-    top_k: int,
-) -> Iterator[Ranking]:
-    texts = scorer.texts.of_rows(rows, scorer.model.spec.text_width) if isinstance(scorer, TrainedScorer) else []
-    for vid, indices in itertools.groupby(range(len(rows)), key=lambda index: rows[index].vid):
+    for vid, indices in itertools.groupby(tqdm(distinct, "Predicting", disable=None), lambda index: rows[index].vid):
         timeline = timelines[vid]
         edges = timeline.to_seconds(torch.arange(timeline.rows + 1, dtype=torch.float64))
         footage = [Footage(torch.from_numpy(store[vid][: timeline.rows]), edges)]
+        rankings: Iterator[tuple[int, Ranking]]
         if isinstance(scorer, TrainedScorer):
             trained = scorer.prepare(footage, [timeline])
-            yield from (trained.rank(texts[index], top_k) for index in indices)
+            rankings = ((index, trained.rank(texts[index], top_k)) for index in indices)
         else:
             untrained = scorer.prepare(footage)
-            yield from (untrained(rows[index].query, top_k) for index in indices)
+            rankings = ((index, untrained(rows[index].query, top_k)) for index in indices)
+        answers.update({rows[index].key: _answer(ranking) for index, ranking in rankings})
+    return [Prediction(row.qid, row.vid, row.query, *answers[row.key]) for row in rows]
+
+
+def _answer(ranking: Ranking) -> tuple[tuple[ScoredWindow, ...], float | None, str | None, float | None]:
+    windows = tuple((window.start, window.end, window.score) for window in ranking.windows)
+    rejected = ranking.probability is not None and ranking.probability <= DEFAULT_THRESHOLD
+    return windows, ranking.probability, ranking.reason if rejected else None, getattr(ranking, "familiarity", None)

@@ -83,7 +83,8 @@ class GroundingTask:
     @torch.no_grad()
     def examine(self, network: GroundingNetwork) -> tuple[list[Example], Tensor, Tensor]:
         """The held-out examples, the (N,) IoU of the best window of each, and its (N, EVIDENCE) of presence."""
-        examples, ious, evidence = [], [], []
+        examples: list[Example] = []
+        ious, evidence = [], []
         for batch, located, labels in self._located(network):
             examples += batch
             ious.append(temporal_iou(located.spans, labels).amax(2)[:, 0])

@@ -1,12 +1,14 @@
 """Calibrate the probability of presence on held-out sentences."""
 
 import logging
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from openvmr.model.trained import TrainedModel
+from openvmr.training.grounding import Example
 
 logger = logging.getLogger(__name__)
 
@@ -35,12 +37,13 @@ def fit_logistic(features: Tensor, outcomes: Tensor, offsets: Tensor) -> Tensor:
     return torch.cat([slopes, weights.detach()[-1:] - slopes @ mean])
 
 
-def calibrate_presence(model: TrainedModel, evidence: Tensor, present: Tensor) -> str:
+def calibrate_presence(model: TrainedModel, examples: Sequence[Example], evidence: Tensor) -> str:
     """Fit `model.presence` to (N, EVIDENCE) held-out evidence. Returns a few words on what was done."""
     model.presence.zero_()
     model.calibrated.fill_(False)
     if not model.settings.video_evidence:
         return "from the sentence alone"
+    present = torch.tensor([example.present for example in examples])
     positives, negatives = int(present.sum()), int((~present).sum())
     counts = f"{positives} present and {negatives} absent held-out sentences"
     if min(positives, negatives) < ENOUGH:
@@ -50,7 +53,8 @@ def calibrate_presence(model: TrainedModel, evidence: Tensor, present: Tensor) -
             logger.warning("No sentence is absent from a held-out video, so the model ranks but gives no probability.")
             return "not calibrated"
         logger.warning("The probability is calibrated on only %s, so it is rough.", counts)
-    offsets = evidence[:, 0].double() * model.inherits_presence
+    familiarity = model.familiarity([example.text for example in examples]).detach().cpu()
+    offsets = model.starting_logits(evidence, familiarity).double()
     model.presence.copy_(fit_logistic(evidence, present, offsets))
     model.calibrated.fill_(True)
     return f"calibrated on {counts}"

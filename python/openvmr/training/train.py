@@ -118,7 +118,7 @@ def train(
                 "sentences": {"train": len(train_rows), "validation": len(val_rows)},
                 "epoch": kept["epoch"],
                 "validation": {name[4:]: value for name, value in kept.items() if name.startswith("val_")},
-                "presence": calibrate_presence(model, evidence, torch.tensor([e.present for e in examined])),
+                "presence": calibrate_presence(model, examined, evidence),
             }
             model.save(out, report)
             return report
