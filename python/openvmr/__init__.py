@@ -6,28 +6,45 @@ from typing import TYPE_CHECKING, Any
 from openvmr.errors import OpenVMRError
 
 if TYPE_CHECKING:
+    from openvmr.evaluation.evaluate import evaluate
+    from openvmr.formats.stores import FeatureStore
     from openvmr.media.encoder import register_encoder
     from openvmr.media.files import Skipped
     from openvmr.search.answer import Answer, Moment
     from openvmr.search.api import extract, find, index
     from openvmr.search.clips import cut_clips
+    from openvmr.search.open_set import open_set
+    from openvmr.search.predict import predict
     from openvmr.training.search_calibration import calibrate
+    from openvmr.training.train import train
+    from openvmr.web.server import serve
 
 __all__ = [
     "Answer",
+    "FeatureStore",
     "Moment",
     "OpenVMRError",
     "Skipped",
     "calibrate",
     "cut_clips",
+    "evaluate",
     "extract",
     "find",
     "index",
+    "open_set",
+    "predict",
     "register_encoder",
+    "serve",
+    "train",
 ]
 
 # Each name loads when it is first used, so that `openvmr --help` does not wait for torch.
 _HOMES = {
+    "FeatureStore": "formats.stores",
+    "evaluate": "evaluation.evaluate",
+    "open_set": "search.open_set",
+    "predict": "search.predict",
+    "train": "training.train",
     "Answer": "search.answer",
     "Moment": "search.answer",
     "Skipped": "media.files",
@@ -37,6 +54,7 @@ _HOMES = {
     "find": "search.api",
     "index": "search.api",
     "register_encoder": "media.encoder",
+    "serve": "web.server",
 }
 
 
