@@ -38,14 +38,29 @@ def _stacked(op: str, name: str, rows: Any) -> ndarray:
     if not (type(rows) is list and rows and type(rows[0]) is list and rows[0] and type(rows[0][0]) is float):
         return np.asarray(rows)
     # One Python float settles the dtype, and packing is several times faster than NumPy's search for it.
-    if len(widths := set(map(len, rows))) > 1:
-        raise ValueError(f"{op}: the rows of {name} have lengths {sorted(widths)}, expected one length.")
-    numbers: Sequence[float] = functools.reduce(operator.iadd, rows, [])
     try:
-        packed = struct.Struct(f"{len(numbers)}d").pack(*numbers)
-    except struct.error:
-        raise TypeError(f"{op}: {name} holds something that is not a number.") from None
-    return ndarray((len(rows), len(rows[0])), FLOAT64, packed)
+        if len(rows[0]) == 2:
+            return joined(_packed([start for start, _ in rows]), _packed([end for _, end in rows]), FLOAT64)
+        (width,) = set(map(len, rows))
+        return _packed(functools.reduce(operator.iconcat, rows, [])).reshape(-1, width)
+    except (ValueError, TypeError, struct.error):
+        raise ValueError(f"{op}: {name} is not a table, expected equally long rows of numbers.") from None
+
+
+def _packed(numbers: Sequence[float]) -> ndarray:
+    return np.frombuffer(struct.Struct(f"{len(numbers)}d").pack(*numbers))
+
+
+def joined(starts: Any, ends: Any, dtype: np.dtype) -> ndarray:
+    """(..., 2) spans from two arrays or scalars that broadcast."""
+    shape = getattr(starts, "shape", ())
+    if shape != getattr(ends, "shape", ()):
+        shape = np.broadcast(starts, ends).shape
+    if not shape:
+        return np.array((starts, ends), dtype)
+    spans = np.empty((*shape, 2), dtype)
+    spans[..., 0], spans[..., 1] = starts, ends
+    return spans
 
 
 def times(rows: ndarray, dtype: np.dtype) -> ndarray:

@@ -56,8 +56,9 @@ def suppress(
     return _trimmed(op, *promoted(spans, scores), labels, top_k, *rule)
 
 
-def _checked_cap(op: str, n: int, top_k: int, formula: str, threshold: float, *rest: Any) -> int:
-    check_rule(op, threshold, *rest[:3], formula)
+def _checked_cap(op: str, n: int, top_k: int, *rule: Any) -> int:
+    formula, threshold, decay, sigma, min_score, _ = rule
+    check_rule(op, threshold, decay, sigma, min_score, formula)
     if n > MAX_SPANS:
         raise ValueError(f"{op}: got {n:,} spans, above the limit of {MAX_SPANS:,}.")
     return n if top_k > n else max(int(top_k), 0)

@@ -2,13 +2,12 @@
 
 from torch import Tensor
 
-from openvmr_ext._checks import FLOATS
+from openvmr_ext._checks import FLOATS, widened
 
 
 def floating(op: str, name: str, tensor: Tensor) -> Tensor:
     """The tensor, in float32 if it holds integers or half precision."""
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"{op}: {name} is a {type(tensor).__name__}, expected a tensor. Pass torch.as_tensor({name}).")
+    tensor = widened(op, name, tensor)
     return tensor if tensor.dtype in FLOATS else tensor.float()
 
 

@@ -40,8 +40,8 @@ def softnms(
     Args:
         dets: (N, 3). Its first rows receive the picks, as `[start, end, decayed score]`.
         min_score: after each round, a span whose score is below this is dropped. The first pick never is.
-        method: 0 multiplies a score by 0, and 1 by 1 - IoU, where the IoU is `iou_threshold` or more. 2 multiplies every
-            score by exp(-IoU² / sigma).
+        method: 0 multiplies a score by 0, and 1 by 1 - IoU, where the IoU is `iou_threshold` or more. 2 multiplies
+            every score by exp(-IoU² / sigma).
     """
     op = "actionformer.softnms"
     spans, scores = _scored_spans(op, segs, scores)
@@ -105,7 +105,7 @@ def batched_nms(
         rule = Rule("padded", 0.0, "gaussian", sigma, min_score)
         picks, kept = _soft(op, spans, scores, labels, top_k, rule, by_score=True)
     else:
-        floor = -math.inf if min_score <= 0 else next_value(min_score, math.inf, spans.dtype)
+        floor = -math.inf if min_score <= 0 else next_value(float(min_score), math.inf, spans.dtype)
         rule = Rule("padded", _below(iou_threshold, spans), min_score=floor)
         picks, kept = suppress(op, spans, scores, top_k, rule, labels)
 
@@ -122,7 +122,7 @@ def _scored_spans(op: str, segs: Tensor, scores: Tensor) -> tuple[Tensor, Tensor
 
 
 def _below(threshold: float, spans: Tensor) -> float:
-    return next_value(threshold, -math.inf, spans.dtype)
+    return next_value(float(threshold), -math.inf, spans.dtype)
 
 
 def _voted(spans: Tensor, voters: Tensor, scores: Tensor, threshold: float) -> Tensor:

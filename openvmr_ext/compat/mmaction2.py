@@ -34,25 +34,14 @@ def temporal_iop(proposal_min: Any, proposal_max: Any, gt_min: Any, gt_max: Any)
 
 def _elementwise(measure: str, *bounds: Any) -> Any:
     # Python numbers stay as they are, and so adopt the arrays' dtype.
-    start, end, gt_start, gt_end = (bound if type(bound) in _NUMBERS else np.asarray(bound) for bound in bounds)
+    start, end, gt_start, gt_end = [bound if type(bound) in _NUMBERS else np.asarray(bound) for bound in bounds]
     dtype = _arrays.working_dtype(np.result_type(start, end, gt_start, gt_end))
-    a, b = _joined(start, end, dtype), _joined(gt_start, gt_end, dtype)
+    a, b = _arrays.joined(start, end, dtype), _arrays.joined(gt_start, gt_end, dtype)
     paired = a.ndim > 1 and b.ndim > 1
     if paired and a.shape != b.shape:
         a, b = np.broadcast_arrays(a, b)
     result = _arrays.overlap(a.reshape(-1, 2), b.reshape(-1, 2), measure, paired)
     return result.reshape(a.shape[:-1] or b.shape[:-1])[()]
-
-
-def _joined(starts: Any, ends: Any, dtype: np.dtype) -> ndarray:
-    shape = getattr(starts, "shape", ())
-    if shape != getattr(ends, "shape", ()):
-        shape = np.broadcast(starts, ends).shape
-    if not shape:
-        return np.array((starts, ends), dtype)
-    spans = np.empty((*shape, 2), dtype)
-    spans[..., 0], spans[..., 1] = starts, ends
-    return spans
 
 
 def pairwise_temporal_iou(

@@ -28,8 +28,8 @@ def softnms_v2(
     A row stays in the running while its score is at least `score_threshold`.
 
     Returns:
-        On the CPU: the picked rows in input order, with decayed scores, and with their further columns only if `use_edl`
-        or `os_head`; their count, as a 0-d tensor; and, if `get_mask`, the (N,) bool mask of picks.
+        On the CPU: the picked rows in input order, with decayed scores, and with their further columns only if
+        `use_edl` or `os_head`; their count, as a 0-d tensor; and, if `get_mask`, the (N,) bool mask of picks.
     """
     op = "opental.softnms_v2"
     rows = _tensors.table(op, "segments", segments, 3).detach()
