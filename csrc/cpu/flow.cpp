@@ -118,6 +118,10 @@ template <typename T>
 void compute(const FlowArgs<T>& args, int threads) {
   const FlowShape shape = args.shape;
   if (shape.batch == 0) return;
+  prefer_huge_pages(args.output, shape.batch * shape.dim);
+  prefer_huge_pages(args.trace.chain, (shape.layers + 2) * shape.batch * half_of(shape));
+  prefer_huge_pages(args.trace.hidden, shape.layers * shape.batch * shape.hidden);
+  prefer_huge_pages(args.trace.log_scales, shape.layers * shape.batch * half_of(shape));
   const Division division(shape, threads, kTileColumns<T>);
   const auto panels = make_panels<T>(division.teams * division.members);
   const Scratch memory(division.teams, [&](Arena& arena) {

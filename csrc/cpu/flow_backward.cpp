@@ -100,6 +100,9 @@ void compute(const FlowBackwardArgs<T>& args, int threads) {
   const FlowShape shape = args.shape;
   const int64_t half = half_of(shape), blocks = greater<int64_t>(1, ceil_div(shape.batch, kBlockRows));
   const int team = team_size(useful_threads(shape, threads), greater(shape.hidden, 2 * half), kTileColumns<T>);
+  prefer_huge_pages(args.grad_input, shape.batch * shape.dim);
+  prefer_huge_pages(args.grad_weights.w1, shape.layers * half * shape.hidden);
+  prefer_huge_pages(args.grad_weights.w2, shape.layers * shape.hidden * 2 * half);
   const auto panels = make_panels<T>(team);
   const Scratch grads(1, [&](Arena& arena) {
     const auto take = [&](int64_t width) { return take_matrix<T>(arena, ceil_div(shape.batch, blocks), width); };

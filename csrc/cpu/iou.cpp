@@ -105,6 +105,7 @@ template <typename T>
 void compute(const IouArgs<T>& args, int threads) {
   const int64_t pairs = plane_size(args);
   if (pairs == 0) return;
+  prefer_huge_pages(args.out, args.measure == Measure::kIouAndUnion ? 2 * pairs : pairs);
   with_measure(args.measure, [&](auto measure) {
     in_team(team_size(threads, pairs, kPairsPerThread), [&](Member member) { forward<measure()>(args, member); });
   });

@@ -15,6 +15,7 @@ constexpr int kTileVectors = kIsa == Isa::kAvx512 ? 4 : 2;  // with the rows, 24
 template <typename T>
 constexpr int64_t kTileColumns = kTileVectors * kLanes<T>;
 constexpr int64_t kPanelDepth = 512;         // a packed panel stays in L2
+constexpr int64_t kCachedBytes = 1 << 20;    // a flow's worth of larger matrices comes from main memory
 constexpr int64_t kFewRows = 8 * kTileRows;  // too few to repay packing
 
 template <typename T>
@@ -41,9 +42,11 @@ struct Product {
   bool relu = false;
 };
 
-// One tile: `p.columns` is at most its width, and exactly that if Whole. With Copy, the part of `b` that is read is
-// also written to `panel`, for the tiles below.
-template <int Rows, bool Whole, bool Copy, typename T, int Vectors = kTileVectors>
+// What the first tile of a strip may do besides: prefetch the next strip of `b`, or that and copy this one to a panel.
+enum class Chore { kNone, kPrefetch, kPack };
+
+// One tile: `p.columns` is at most its width, and exactly that if Whole.
+template <int Rows, bool Whole, Chore C, typename T, int Vectors = kTileVectors>
 __attribute__((noinline)) void tile(const Product<T>& p, T* panel) {
   constexpr int lanes = kLanes<T>;
   const auto count = [&](int v) { return Whole ? lanes : p.columns - v * lanes; };
@@ -62,9 +65,10 @@ __attribute__((noinline)) void tile(const Product<T>& p, T* panel) {
 #pragma GCC unroll 16
     for (int v = 0; v < Vectors; ++v) {
       row[v] = load(b + v * lanes, count(v));
-      if (Copy) store(panel + v * lanes, row[v]), __builtin_prefetch(b + v * lanes + kTileColumns<T>, 0, 2);
+      if (C == Chore::kPack) store(panel + v * lanes, row[v]);
+      if (C != Chore::kNone) __builtin_prefetch(b + v * lanes + kTileColumns<T>, 0, 2);
     }
-    if (Copy) panel += kTileColumns<T>;
+    if (C == Chore::kPack) panel += kTileColumns<T>;
 #pragma GCC unroll 16
     for (int r = 0; r < Rows; ++r) {
       const Vec<T> factor = broadcast(a[r * a_row]);
@@ -84,17 +88,20 @@ __attribute__((noinline)) void tile(const Product<T>& p, T* panel) {
 
 // All the rows of one strip of columns, in tiles of near-equal height.
 template <typename T>
-void strip(Product<T> p, T* panel_to_fill) {
+void strip(Product<T> p, Chore chore, T* panel) {
   const bool whole = p.columns == kTileColumns<T>;
-  if (panel_to_fill) {
-    whole ? tile<kTileRows, true, true>(p, panel_to_fill) : tile<kTileRows, false, true>(p, panel_to_fill);
-    p.b = {panel_to_fill, kTileColumns<T>};
-  }
-  for (int height = panel_to_fill ? kTileRows : 0; (p.rows -= height) > 0;) {
+  for (int height = 0; (p.rows -= height) > 0; chore = Chore::kNone) {
     p.a = p.a.from(height, 0), p.initial = p.initial.from(height, 0), p.out = p.out.from(height, 0);
     height = int(p.rows >= 2 * kTileRows ? kTileRows : p.rows > kTileRows ? p.rows / 2 : p.rows);
+    if (chore == Chore::kPack) {
+      whole ? tile<kTileRows, true, Chore::kPack>(p, panel) : tile<kTileRows, false, Chore::kPack>(p, panel);
+      p.b = {panel, kTileColumns<T>};
+      continue;
+    }
     with_constant<1, 2, 3, 4, 5, 6>(height, [&](auto rows) {
-      whole ? tile<rows(), true, false, T>(p, nullptr) : tile<rows(), false, false, T>(p, nullptr);
+      if (!whole) return tile<rows(), false, Chore::kNone>(p, panel);
+      chore == Chore::kNone ? tile<rows(), true, Chore::kNone>(p, panel)
+                            : tile<rows(), true, Chore::kPrefetch>(p, panel);
     });
   }
 }
@@ -145,7 +152,7 @@ int64_t multiply_wide(const Product<T>& p, Range columns) {
   constexpr int64_t width = Widening * kTileColumns<T>;
   for (; columns.size() >= width; columns.begin += width) {
     const Product<T> piece = piece_of(p, {0, p.depth}, {columns.begin, columns.begin + width});
-    tile<Rows, true, false, T, Widening * kTileVectors>(piece, nullptr);
+    tile<Rows, true, Chore::kNone, T, Widening * kTileVectors>(piece, nullptr);
   }
   return columns.begin;
 }
@@ -159,6 +166,8 @@ void multiply(const Product<T>& p, Range columns, T* panel) {
     if (p.rows == 1) columns.begin = multiply_wide<1, 4>(p, columns);
     with_constant<1, 2, 3>(p.rows, [&](auto rows) { columns.begin = multiply_wide<rows(), 2>(p, columns); });
   }
+  const bool uncached = p.depth * p.columns * int64_t{sizeof(T)} > kCachedBytes;
+  const Chore chore = p.rows > kFewRows ? Chore::kPack : uncached ? Chore::kPrefetch : Chore::kNone;
   for (int64_t k = 0; k < p.depth || k == 0; k += kPanelDepth) {
     for (int64_t j = columns.begin; j < columns.end; j += kTileColumns<T>) {
       Product<T> piece =
@@ -167,7 +176,7 @@ void multiply(const Product<T>& p, Range columns, T* panel) {
         pack_transposed(piece.b, piece.depth, piece.columns, panel);
         piece.b = {panel, kTileColumns<T>};
       }
-      strip(piece, transposed || p.rows <= kFewRows ? nullptr : panel);
+      strip(piece, transposed ? Chore::kNone : chore, panel);
     }
   }
 }

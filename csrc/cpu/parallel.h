@@ -5,6 +5,10 @@
 #include <omp.h>
 #endif
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include <new>
 #include <type_traits>
 
@@ -60,6 +64,17 @@ void in_team(int size, Body body) {
 }
 
 constexpr int64_t kCacheLine = 64;
+
+// Call before first writing a fresh array. Faulting in small pages can take many times longer than a kernel's own work.
+template <typename T>
+void prefer_huge_pages([[maybe_unused]] T* array, [[maybe_unused]] int64_t count) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t huge = 2 << 20;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(array), bytes = count * sizeof(T);
+  const uintptr_t begin = (address + huge - 1) & -huge, end = (address + bytes) & -huge;
+  if (array && bytes >= 2 * huge) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
 
 // Hands out aligned arrays from one block. With no block it only counts, which is how a layout learns its size.
 struct Arena {

@@ -163,6 +163,7 @@ double write_gradient(const PuArgs<T> args, Range range, const Selection<T> take
     const V logit = load(args.scores + i, count);
     const V as_negative = load(taken.keys + i) < taken.bound(i) ? broadcast(weights.negative) : V{};
     const V weight = positive != 0 ? broadcast(weights.positive) : as_negative;
+    if (!bitmask(weight != 0)) return store(args.gradient + i, V{}, count);
     const Softplus<V> loss = softplus(weight != 0 ? (positive != 0 ? -logit : logit) : V{});
     total += weight * loss.value;
     store(args.gradient + i, (positive != 0 ? -weight : weight) * loss.slope, count);
@@ -182,6 +183,8 @@ void compute(const PuArgs<T>& args, int threads) {
     return Memory{arena.take<K>(padded), {arena.take<K>(padded), arena.take<K>(padded)}, arena.take<Tally>(chunks)};
   });
   const Memory memory = scratch[0];
+  prefer_huge_pages(memory.keys, n);
+  prefer_huge_pages(args.gradient, n);
   const auto for_each_chunk = [&](double cost, auto body) {
     in_team(team_size(threads, cost * n, kEntriesPerThread), [&](Member member) {
       const Range mine = member.share_of(chunks);
