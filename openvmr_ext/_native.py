@@ -19,8 +19,8 @@ except ImportError as error:
     _C = None
     _absence = f"the compiled kernels are missing ({error}). To get them, install GCC or Clang and {_REINSTALL}"
 
-#: Starts a kernel: `launch(name, is_float64, *fields)`, with the fields of its struct in csrc/core. An array is given as
-#: an address, a C-contiguous NumPy array, or None.
+#: Starts a kernel: `launch(name, is_float64, *fields)`, with the fields of its struct in csrc/core. An array is given
+#: as an address, a C-contiguous NumPy array, or None.
 Launcher = Callable[..., None]
 
 _forced_reference = False

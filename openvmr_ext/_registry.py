@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from openvmr_ext import _native
 
@@ -24,8 +25,27 @@ def define(schema: str, kernel: Callable[..., Any], allocate: Callable[..., Any]
     return getattr(torch.ops.openvmr, name).default
 
 
-def set_gradient(op: Any, save: Callable[..., None], backward: Callable[..., Any]) -> None:
+def differentiable(
+    op: Any,
+    save: Callable[..., None],
+    backward: Callable[..., Any],
+    allocate: Callable[..., Any],
+    twin: Callable[..., Any],
+) -> Callable[..., Any]:
+    """Register an op's gradient, and return what its public functions should call.
+
+    Under `torch.func` or forward-mode differentiation that runs the twin, since torch would refuse a registered
+    gradient in the first, and silently take the derivative for zero in the second.
+    """
     torch.library.register_autograd(op, backward, setup_context=save, lib=_library)
+
+    def call(*args: Any) -> Any:
+        if forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active():
+            return op(*args)
+        allocate(*args)
+        return run_twin(twin, *args)
+
+    return call
 
 
 def needs_twin_gradient(device: torch.device) -> bool:

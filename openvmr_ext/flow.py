@@ -76,7 +76,7 @@ class CouplingFlow(nn.Module):
         shape = x.shape
         if not shape or shape[-1] != self.dim:
             raise ValueError(f"CouplingFlow: the input has shape {tuple(shape)}, expected (..., {self.dim}).")
-        weights = [self.w1, self.b1, self.w2, self.b2]
+        weights: list[Tensor] = [self.w1, self.b1, self.w2, self.b2]
         if weights[0].dtype != x.dtype:
             weights = [widened("CouplingFlow", "a weight", weight) for weight in weights]
         keep_trace = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *weights))
@@ -190,17 +190,17 @@ def _gradient(ctx: Any, grad_output: Tensor | None, grad_log_det: Tensor | None,
     grad_log_det = x.new_zeros(x.shape[0]) if grad_log_det is None else grad_log_det
     if _registry.needs_twin_gradient(x.device):
 
-        def twin(*tensors: Any) -> tuple[Tensor, Tensor]:
-            return reference.coupling_flow(*tensors, inverse=ctx.inverse)[:2]
+        def twin(x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> tuple[Tensor, Tensor]:
+            return reference.coupling_flow(x, w1, b1, w2, b2, ctx.inverse)[:2]
 
         return *_registry.twin_gradient(twin, (x, *weights), (grad_output, grad_log_det)), None, None
     if not ctx.kept_trace:  # a graph that was recorded without gradients
-        trace = _forward(x, *weights, ctx.inverse, True)[2]
+        trace = _op(x, *weights, ctx.inverse, True)[2]
     return *_backward(grad_output, grad_log_det, trace, *weights, ctx.inverse), None, None
 
 
 _WEIGHTS = "Tensor w1, Tensor b1, Tensor w2, Tensor b2"
-_forward = _registry.define(
+_op = _registry.define(
     f"coupling_flow(Tensor x, {_WEIGHTS}, bool inverse, bool keep_trace) -> (Tensor, Tensor, Tensor)",
     _kernel,
     _allocate,
@@ -211,4 +211,4 @@ _backward = _registry.define(
     _kernel_backward,
     _allocate_backward,
 )
-_registry.set_gradient(_forward, _save, _gradient)
+_forward = _registry.differentiable(_op, _save, _gradient, _allocate, reference.coupling_flow)

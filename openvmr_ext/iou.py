@@ -130,10 +130,10 @@ def _gradient(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return *_backward(*spans, grad, *options), None, None
 
 
-_forward = _registry.define("temporal_iou(Tensor a, Tensor b, str measure, bool paired) -> Tensor", _kernel, _allocate)
+_op = _registry.define("temporal_iou(Tensor a, Tensor b, str measure, bool paired) -> Tensor", _kernel, _allocate)
 _backward = _registry.define(
     "temporal_iou_backward(Tensor a, Tensor b, Tensor grad, str measure, bool paired) -> (Tensor, Tensor)",
     _kernel_backward,
     _allocate_backward,
 )
-_registry.set_gradient(_forward, _save, _gradient)
+_forward = _registry.differentiable(_op, _save, _gradient, _allocate, reference.temporal_iou)

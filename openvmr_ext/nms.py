@@ -68,7 +68,7 @@ def soft_nms(
     should be probabilities and not logits.
 
     Args:
-        method: "gaussian" multiplies a score by exp(-IoU² / sigma); "linear" by 1 - IoU, where IoU is above `threshold`.
+        method: "gaussian" multiplies a score by exp(-IoU² / sigma); "linear" by 1 - IoU, if IoU is above `threshold`.
         min_score: a span is dropped once its score is below this.
 
     Returns:

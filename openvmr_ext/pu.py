@@ -130,9 +130,10 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 
 def _gradient(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-    slopes, logits, *labels = ctx.saved_tensors
+    slopes, logits, positive, count, valid = ctx.saved_tensors
     if grad is not None and torch.is_grad_enabled():  # the gradient must itself be differentiable
-        (grad,) = _registry.twin_gradient(lambda x: reference.pu_loss(x, *labels, ctx.reduction)[0], [logits], grad)
+        rest = positive, count, valid, ctx.reduction
+        (grad,) = _registry.twin_gradient(lambda x: reference.pu_loss(x, *rest)[0], [logits], grad)
     elif grad is not None:
         grad = slopes * grad
     return grad, None, None, None, None
@@ -143,9 +144,9 @@ _negatives = _registry.define(
     _kernel_negatives,
     _allocate_negatives,
 )
-_loss = _registry.define(
+_loss_op = _registry.define(
     "pu_loss(Tensor logits, Tensor positive, Tensor? count, Tensor? valid, str reduction) -> (Tensor, Tensor)",
     _kernel_loss,
     _allocate_loss,
 )
-_registry.set_gradient(_loss, _save, _gradient)
+_loss = _registry.differentiable(_loss_op, _save, _gradient, _allocate_loss, reference.pu_loss)

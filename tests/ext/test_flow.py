@@ -122,7 +122,7 @@ def test_errors_show_what_was_received():
         CouplingFlow(1)
     with pytest.raises(ValueError, match=r"shape \(3, 5\), expected \(..., 4\)"):
         CouplingFlow(4)(torch.zeros(3, 5))
-    with pytest.raises(TypeError, match="dtype torch.float32, expected torch.float64"):
+    with pytest.raises(TypeError, match=r"dtype torch\.float32, expected torch\.float64"):
         CouplingFlow(4)(torch.zeros(3, 4).double())
     with pytest.raises(ValueError, match="w1 is on cpu, expected meta"):
         CouplingFlow(4)(torch.zeros(3, 4, device="meta"))

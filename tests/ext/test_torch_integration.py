@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
@@ -96,6 +97,18 @@ def test_a_graph_recorded_without_gradients_follows_new_input(record):
     found, expected = recorded(*arguments), model(*arguments)
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(results[0], arguments) for results in (found, expected)))
+
+
+def test_function_transforms_agree_with_backward():
+    torch.manual_seed(0)
+    model, arguments = EveryOp(), inputs(4, 12)
+    expected = torch.autograd.grad(model(*arguments)[0], arguments)
+    assert_close(torch.func.grad(lambda *given: model(*given)[0], (0, 1))(*arguments), expected)
+    along_gradient = sum(grad.square().sum() for grad in expected)
+    assert_close(torch.func.jvp(lambda *given: model(*given)[0], arguments, expected)[1], along_gradient)
+    with forward_ad.dual_level():
+        loss = model(*map(forward_ad.make_dual, arguments, expected))[0]
+        assert_close(forward_ad.unpack_dual(loss).tangent, along_gradient)
 
 
 def test_vmap_equals_a_batch():
