@@ -1,7 +1,6 @@
 """Cut a span or a still out of a video, in a form that any browser plays."""
 
 import io
-import itertools
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -46,21 +45,19 @@ def write_clip(path: Path, start: float, end: float, out: Path, *, preview: bool
     ):
         sound = next((stream for stream in video.container.streams.audio if stream.codec_context), None)
         writer = _Writer(video, container, preview, has_sound=sound is not None)
-        before: Any = None
-        for time, frame in itertools.takewhile(
-            lambda item: item[0] < end + _SOUND_LAG, video.decode(start, sound=sound)
-        ):
+        for time, frame in video.decode(start, sound=sound):
             if isinstance(frame, av.AudioFrame):
                 if start <= time < end:
                     writer.add_sound(frame, time - start)
-            elif time <= start or before is None:
-                before = frame
+            elif time <= start or not writer.has_picture:
                 writer.hold(frame, 0.0)
             elif time < end:
                 writer.add_picture(frame, time - start)
-        if before is None:
+            elif time > end + _SOUND_LAG:
+                break
+        if not writer.has_picture:
             raise UnreadableVideo(path, f"it has no frame at {start:g} s")
-        writer.finish(end - start if time >= end else min(end, writer.last_time + start + video.frame_seconds) - start)
+        writer.finish(end - start)
 
 
 class _Writer:
@@ -77,28 +74,32 @@ class _Writer:
         self._held: Any = None
         self._early_sound: list[Any] = []
         self._written = -1
-        self.last_time = 0.0
+        self._held_at = 0.0
+
+    @property
+    def has_picture(self) -> bool:
+        return self._held is not None
 
     def hold(self, frame: Any, time: float) -> None:
-        if self._held is None:
+        if not self.has_picture:
             self._orientation = Orientation.of(frame)
             codec = self._pictures.codec_context
             codec.width, codec.height = self._video.upright_size(frame, self._longest)
-        self._held, self.last_time = frame, time
+        self._held, self._held_at = frame, time
 
     def add_picture(self, frame: Any, time: float) -> None:
-        self._write_held(self.last_time)
+        self._write_held(self._held_at)
         self.hold(frame, time)
 
     def add_sound(self, frame: Any, time: float) -> None:
         frame.pts, frame.time_base = round(time * frame.sample_rate), Fraction(1, frame.sample_rate)
         self._early_sound.append(frame)
-        if self._held is not None:  # The header is written with the first packet, and needs the picture's size.
+        if self.has_picture:  # The header is written with the first packet, and needs the picture's size.
             self._write_sound()
 
     def finish(self, seconds: float) -> None:
-        self._write_held(self.last_time)
-        if seconds - self.last_time > 2 * self._video.frame_seconds:  # A screen recording that stands still.
+        self._write_held(self._held_at)
+        if seconds - self._held_at > 2 * self._video.frame_seconds:  # A screen recording that stands still.
             self._write_held(seconds - self._video.frame_seconds)
         self._container.mux(self._pictures.encode())
         if self._sound:

@@ -82,7 +82,7 @@ class PretrainedEncoder:
 
     @cached_property
     def _text(self) -> Callable[[Sequence[str]], Tensor]:
-        return self._load(SiglipText if SiglipText.fits(self._folder) else TextTower)
+        return self._load(SiglipText) if SiglipText.fits(self._folder) else self._load(TextTower)
 
     def _load(self, tower: Callable[[Path, torch.device, torch.dtype], Tower]) -> Tower:
         device = best_device()

@@ -103,7 +103,7 @@ class Indexer:
         """Each full chunk is saved as a part, from which a later run goes on; at the end the parts are joined."""
         parts = entry.with_suffix(".parts")
         about = cache.Description(str(video.absolute()), self.encoder.name, self.stride, duration=math.nan)
-        chunks = []
+        chunks: list[np.ndarray] = []
         while stored := cache.read_rows(parts / str(len(chunks))):
             chunks.append(stored[0])
         self.progress.resume(len(chunks) * CHUNK_ROWS * self.stride)

@@ -40,10 +40,10 @@ class Samples:
                     yield from _repeat(orientation.picture(shown, self.size, self.size), due)
                     row += due
                 shown = frame
-                lasts = float(shown.duration * video.stream.time_base) if shown.duration else video.frame_seconds
-                self.duration = max(self.duration, time + lasts)
-            if shown is None or self.duration <= 0:
+                self.duration = max(self.duration, time)
+            if shown is None:
                 raise UnreadableVideo(self.path, "none of its frames can be decoded")
+            self.duration = video.end_of(shown, self.duration)
             self._warn_if_cut_short(video.stated_seconds)
             rows = max(1, math.ceil(min(self.duration, MAX_HOURS * 3600) / self.stride - _SLIVER))
             yield from _repeat(orientation.picture(shown, self.size, self.size), rows - row)

@@ -66,7 +66,9 @@ class Video:
         if not moving or container.format.name.endswith(_NOT_VIDEO):
             raise UnreadableVideo(path, "not a video: it holds no moving pictures")
         self.path, self.container = path, container
-        self.stream = best if (best := container.streams.best("video")) in moving else moving[0]
+        self.stream: Any = best if (best := container.streams.best("video")) in moving else moving[0]
+        if self.stream.codec_context is None:
+            raise UnreadableVideo(path, "not a readable video (its codec is unknown)")
         self.stream.codec_context.thread_type = "AUTO"
         self.frame_seconds = 1 / float(self.stream.guessed_rate or 25)
         self._origin = (container.start_time or 0) / 1e6
@@ -76,6 +78,11 @@ class Video:
     def stated_seconds(self) -> float | None:
         """The length in the header, which may be absent or wrong."""
         return self.container.duration / 1e6 if self.container.duration else None
+
+    def end_of(self, last: VideoFrame, time: float) -> float:
+        """When the last frame, shown at `time`, leaves the screen. A long stay counts only if the header agrees."""
+        stay = float(last.duration * self.stream.time_base) if last.duration > 0 else self.frame_seconds
+        return round(min(time + stay, max(self.stated_seconds or 0, time + self.frame_seconds)), 6)
 
     def upright_size(self, frame: VideoFrame, longest: int | None = None) -> tuple[int, int]:
         """The even width and height at which a player shows the frame, scaled down to `longest` pixels."""
@@ -90,13 +97,14 @@ class Video:
 
         expected = 0.0
         for packet in self._packets([self.stream, *([sound] if sound else [])], start):
+            stream: Any = packet.stream
             try:
                 frames: list[Any] = packet.decode()
             except FFmpegError:  # Players skip a damaged packet too.
                 continue
             for frame in frames:
-                time = expected if frame.pts is None else float(frame.pts * packet.stream.time_base) - self._origin
-                if packet.stream is self.stream:
+                time = expected if frame.pts is None else float(frame.pts * stream.time_base) - self._origin
+                if stream is self.stream:
                     expected = time + self.frame_seconds
                 yield time, frame
 

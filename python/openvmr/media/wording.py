@@ -10,16 +10,14 @@ MAX_CHARACTERS = 10_000
 WORDS_PER_PIECE = 44  # About what fits into 64 tokens.
 
 _FOOTAGE = r"(?:the|this|these|that|my) (?:video|clip|footage|recording)s?"
-_PART = (
-    r"(?:(?:the|a|all|any|every)(?: the)? )?(?:moment|part|scene|clip|shot|time|bit)s? (?:where|when|with|of|in which)"
-)
+_PART = r"(?:the|all|all[ ]the|any|every)[ ](?:moment|part|scene|clip|shot|time|bit)s?[ ](?:where|when|with)"
 _REQUEST = re.compile(
     rf"""^(?:please[ ])?(?:(?:can|could)[ ]you[ ](?:please[ ])?)?
     (?:
-        (?:find|show)(?:[ ]me)?(?:[ ](?:{_PART}|where|when))? | (?:search|look)[ ]for | i(?:'m|[ ]am)[ ]looking[ ]for
+        (?:find(?:[ ]me)?|show[ ]me)(?:[ ](?:{_PART}|where|when))? | (?:show[ ])?{_PART}
+      | (?:search|look)[ ]for | i(?:'m|[ ]am)[ ]looking[ ]for | where's | when's
       | (?:(?:when|where|at[ ]what[ ](?:time|point))[ ])?
-        (?: (?:is|are|was|were)(?:[ ]there)?(?:[ ]any)? | (?:do|does|did|can)(?:[ ](?:i|we|you)[ ]see)? )
-      | where's | when's | see | {_PART}
+        (?: (?:is|are|was|were)(?:[ ]there)?(?:[ ]any)? | (?:do|did|can)[ ](?:i|we|you)[ ]see | do | does | did )
     )[ ](?=\S)""",
     re.VERBOSE,
 )

@@ -1,6 +1,6 @@
 """What `find`, `serve` and `predict` ask of a scorer, trained or not."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -60,7 +60,7 @@ class Searcher(Protocol):
         """Rank at most `top_k` windows across all the videos."""
 
 
-class Scorer(Protocol):
+class Scorer(Hashable, Protocol):
     @property
     def encoder(self) -> str:
         """The paired encoder whose frame embeddings it reads. Raises OpenVMRError if it reads other features."""

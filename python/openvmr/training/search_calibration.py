@@ -25,11 +25,10 @@ from openvmr_ext import temporal_iou
 logger = logging.getLogger(__name__)
 
 FEWEST_CLIPS = 20
-_SCENES_PER_CLIP, _MOST_SCENES = 40, 20_000
-_UNCUT_SHARE = 0.25
+_SCENES = 20_000
+_UNCUT_SHARE = 0.3
 _REELS = {1: 1000, 2: 200, 4: 100, 8: 100, 16: 40, 40: 40, 100: 16, 250: 6}  # Clips in a reel: how many such reels.
 _WINDOWS = 10
-_END_STEPS = 6000
 
 Embeddings = Mapping[str, Tensor]
 
@@ -49,7 +48,7 @@ def calibrate(
     if store.info.encoder is None:
         raise OpenVMRError(f"the store {features} does not name its encoder; make one with `openvmr extract`")
     encoder = load_encoder(store.info.encoder)
-    rows = read_annotations(annotations, store.duration)
+    rows = read_annotations(annotations, duration_of=store.duration)
     store.check([row.vid for row in rows])
     path = Path(out) if out else calibration_path(encoder.name)
     fit_calibration(cut_clips(rows, store), encoder, seed).save(path, encoder.name)
@@ -60,7 +59,7 @@ def fit_calibration(clips: Sequence[Clip], encoder: PairedEncoder, seed: int = 0
     if len(clips) < FEWEST_CLIPS:
         raise OpenVMRError(f"calibration needs at least {FEWEST_CLIPS} different annotated moments, not {len(clips)}")
     rng = random.Random(seed)
-    noise = nonsense(rng, min(100, len(clips)))
+    noise = nonsense(rng, min(200, len(clips)))
     sentences = sorted({text for clip in clips for text in clip.captions + clip.keywords} | set(noise))
     text = {
         sentence: encoder.embed_sentences([sentence])[0]
@@ -69,7 +68,7 @@ def fit_calibration(clips: Sequence[Clip], encoder: PairedEncoder, seed: int = 0
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         calibration = Calibration(clips[0].rows.shape[1])
-        _fit_statistics(calibration, clips, text)
+        _fit_statistics(calibration, clips, text, noise)
         logger.info("Fitting where moments end")
         _fit_ends(calibration, clips, text, rng)
         logger.info("Fitting the probability")
@@ -77,9 +76,15 @@ def fit_calibration(clips: Sequence[Clip], encoder: PairedEncoder, seed: int = 0
     return calibration.requires_grad_(False)
 
 
-def _fit_statistics(calibration: Calibration, clips: Sequence[Clip], text: Embeddings) -> None:
+def _fit_statistics(calibration: Calibration, clips: Sequence[Clip], text: Embeddings, noise: Sequence[str]) -> None:
+    captions = [caption for clip in clips for caption in clip.captions]
+    keywords = [keyword for clip in clips for keyword in clip.keywords] or captions
+    kinds = [torch.stack([text[query] for query in kind]) for kind in (captions, keywords, noise)]
+    calibration.kinds.copy_(torch.stack([kind.mean(0) for kind in kinds]))
     _fit_cloud(calibration.frames, torch.cat([clip.rows for clip in clips]))
-    _fit_cloud(calibration.captions, torch.stack([text[caption] for clip in clips for caption in clip.captions]))
+    _fit_cloud(calibration.captions, kinds[0])
+    affinities = calibration.captions(torch.stack([clip.look for clip in clips]))
+    calibration.usual_affinity.copy_(torch.stack(affinities).median(1).values)
     peaks = [
         ((clip.rows - calibration.frames.mean) @ text[caption]).max() for clip in clips for caption in clip.captions
     ]
@@ -95,10 +100,9 @@ def _fit_cloud(cloud: Cloud, members: Tensor) -> None:
 
 
 def _fit_ends(calibration: Calibration, clips: Sequence[Clip], text: Embeddings, rng: random.Random) -> None:
-    count = min(_MOST_SCENES, _SCENES_PER_CLIP * len(clips))
-    examples = [_end_examples(calibration, clips, text, rng) for _ in range(count)]
+    examples = [_end_examples(calibration, clips, text, rng) for _ in range(_SCENES)]
     features, ends = (torch.cat(part) for part in zip(*examples, strict=True))
-    steps = min(_END_STEPS, count)
+    steps = _SCENES // 3
     optimizer = torch.optim.AdamW(calibration.end_head.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps)
     for batch in torch.randint(len(ends), (steps, 512)):
@@ -134,7 +138,8 @@ def _fit_matches(
 ) -> None:
     """One linear head both ranks a reel's windows and, by its best logit, says whether the sentence is there."""
     nn.init.zeros_(calibration.match_head.weight)
-    calibration.match_head.weight.data[0, 0] = 1  # Until it is fitted, keep the windows with the highest peaks.
+    nn.init.constant_(calibration.match_head.bias, -10)  # Until it is fitted, no window counts as likely.
+    calibration.match_head.weight.data[0, 0] = 1
     examples = _match_examples(Matcher(calibration), clips, text, noise, rng)
     evidence = pad_sequence([example[0] for example in examples], batch_first=True, padding_value=torch.nan)
     right = pad_sequence([example[1] for example in examples], batch_first=True)
@@ -144,6 +149,7 @@ def _fit_matches(
     standard = ((evidence - centre) / spread).nan_to_num()
 
     head, sharpness = calibration.match_head, torch.ones((), requires_grad=True)
+    nn.init.zeros_(head.bias)
     optimizer = torch.optim.LBFGS([*head.parameters(), sharpness], max_iter=200, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:

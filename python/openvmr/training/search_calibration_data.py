@@ -7,6 +7,7 @@ import string
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from openvmr.data.timeline import Timeline
 from openvmr.formats.annotations import Annotation
 from openvmr.formats.stores import FeatureStore
 
+_SHORT_SHARE, _NONSENSE_SHARE, _LOOKALIKE_SHARE = 0.4, 0.08, 0.15
 _FUNCTION_WORDS = frozenset(
     "the and are for with about from his her their its some this that there being into onto while other each how "  # noqa: SIM905
     "video clip someone something shown shows two".split()
@@ -30,6 +32,11 @@ class Clip:
     captions: list[str] = field(default_factory=list)
     keywords: list[str] = field(default_factory=list)
     words: Counter[str] = field(default_factory=Counter)
+
+    @cached_property
+    def look(self) -> Tensor:
+        """Its unit mean embedding."""
+        return F.normalize(self.rows.mean(0), dim=0)
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,8 @@ def _add_keywords(clip: Clip) -> None:
 
 def nonsense(rng: random.Random, count: int) -> list[str]:
     def word() -> str:
+        if rng.random() < 0.25:
+            return rng.choice(sorted(_FUNCTION_WORDS))
         return "".join(rng.choices(rng.choice([string.ascii_lowercase] * 4 + [string.digits]), k=rng.randint(2, 9)))
 
     return [" ".join(word() for _ in range(rng.randint(1, 4))) for _ in range(count)]
@@ -94,40 +103,41 @@ def uncut_scene(clip: Clip, query: Tensor, match_height: float, clips: Sequence[
     The background is the subject's picture blended with another. If it matches the query clearly less, the subject's
     stay is the moment; if about as well, the change does not matter and the moment is the whole video.
     """
+    matters = rng.random() < 0.75
     subject = clip.rows[(clip.rows @ query).argmax()]
-    matters = rng.random() < 0.7
-    background = F.normalize(subject.lerp(rng.choice(clips).rows[0], rng.uniform(0.3, 0.9 if matters else 0.6)), dim=0)
-    drop = match_height * (rng.uniform(0.25, 0.9) if matters else rng.uniform(-0.05, 0.15))
-    background = F.normalize(background + ((subject - background) @ query - drop) * query, dim=0)
-
-    lengths = [
-        rng.choice([0, 1, 2, 4, 8]),
-        rng.randint(2, 8),
-        rng.choice([1, 2, 3, 5, 8, 15]),
-        rng.randint(2, 8),
-        rng.choice([0, 1, 2, 4, 8]),
-    ]
+    background = subject.lerp(rng.choice(clips).rows[0], rng.uniform(0.25, 0.9 if matters else 0.7))
+    stay = rng.choice([1, 2, 3, 5, 8, 15])
+    lengths = [rng.choice([0, 1, 2, 4]), rng.randint(2, 8), stay, rng.randint(2, 8), rng.choice([0, 1, 2, 4])]
     shown = torch.tensor([1.0, 0.0, 1.0, 0.0, 1.0]).repeat_interleave(torch.tensor(lengths))
     first, end = sum(lengths[:2]), sum(lengths[:3])
-    for row in (first - 1, end, *((first, end - 1) if lengths[2] > 2 else ())):  # Entering and leaving take time.
+    for row in (first - 1, end, *((first, end - 1) if stay > 2 else ())):  # Entering and leaving take time.
         shown[row] += (1 - 2 * shown[row]) * rng.choice([0, rng.uniform(0, 0.4)])
-    movement = rng.choice(clips).rows
-    movement = (movement - movement.mean(0))[torch.arange(len(shown)) % len(movement)]
-    liveliness = torch.where(shown > 0.5, rng.uniform(0.1, 0.7), rng.uniform(0.0, 0.5))
+
+    movement = torch.stack([rng.choice(clips).rows[-1] for _ in shown]) - background
+    liveliness = torch.where(shown > 0.5, rng.uniform(0.03, 0.35), rng.uniform(0.0, 0.2))
     rows = F.normalize(background.lerp(subject, shown[:, None]) + liveliness[:, None] * movement)
+    drop = rng.choice([rng.uniform(0.2, 0.5), rng.uniform(0.2, 1.0)]) if matters else rng.uniform(-0.05, 0.12)
+    wanted = subject @ query - match_height * (drop * (1 - shown) + rng.uniform(0.01, 0.05) * torch.randn(len(rows)))
+    rows = F.normalize(rows + (wanted - rows @ query)[:, None] * query)
     return Scene(rows, (first, end) if matters else (0, len(rows)))
 
 
 def questions(
     shown: Sequence[Clip], others: Sequence[Clip], noise: Sequence[str], rng: random.Random, count: int
 ) -> Iterator[tuple[str, int | None]]:
-    """Pairs of a query about `shown[i]`, with i, and a query of the same kind about none of them, with None."""
+    """Pairs of a query about `shown[i]`, with i, and a query of the same kind about none of them, with None.
+
+    People ask a short video for things that it might well have held, so some absent queries come from similar clips.
+    """
+    likeness = torch.stack([clip.look for clip in others]) @ shown[0].look
+    lookalikes = [others[index] for index in likeness.topk(1 + len(others) // 20).indices.tolist()]
     for _ in range(count):
-        index, other = rng.randrange(len(shown)), rng.choice(others)
+        index = rng.randrange(len(shown))
+        other = rng.choice(lookalikes if len(shown) <= 4 and rng.random() < _LOOKALIKE_SHARE else others)
         unseen = [query for query in other.keywords if not any(query.split()[-1] in clip.words for clip in shown)]
-        short = rng.random() < 0.25 and shown[index].keywords and unseen
+        short = rng.random() < _SHORT_SHARE and shown[index].keywords and unseen
         yield rng.choice(shown[index].keywords if short else shown[index].captions), index
-        yield rng.choice(noise if rng.random() < 0.04 else unseen if short else other.captions), None
+        yield rng.choice(noise if rng.random() < _NONSENSE_SHARE else unseen if short else other.captions), None
 
 
 def _excerpt(rows: Tensor, rng: random.Random) -> Tensor:

@@ -6,7 +6,6 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from openvmr.errors import OpenVMRError
 from openvmr.formats.atomic import atomic_write
@@ -18,6 +17,7 @@ VERSION = "1"
 SHIPPED = Path(__file__).parents[2] / "assets" / "siglip2-calibration.safetensors"
 DIRECTIONS = 64
 EVIDENCE = 11
+_UNSEEN_SCENES = 4  # Even one still picture has several ways to match by chance.
 
 
 class Cloud(nn.Module):
@@ -40,16 +40,22 @@ class Calibration(nn.Module):
     """
     Attributes:
         frames, captions: where the encoder puts any frame, and any caption.
+        kinds: (3, D) the mean caption, keyword and piece of nonsense. Each kind of query scores in its own range.
+        usual_affinity: (2,) the median clip's mean and deviation of cosine with any caption.
         match_height: how far a true match's cosine typically rises above that of unrelated frames.
         end_head: from `end_features` to the logit that a moment ends there.
         match_head: from `evidence` to the logit that a window shows the sentence.
     """
 
+    kinds: Tensor
+    usual_affinity: Tensor
     match_height: Tensor
 
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.frames, self.captions = Cloud(dim), Cloud(dim)
+        self.register_buffer("kinds", torch.zeros(3, dim))
+        self.register_buffer("usual_affinity", torch.zeros(2))
         self.register_buffer("match_height", torch.tensor(1.0))
         self.end_head = nn.Sequential(
             nn.Linear(END_FEATURES, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 1), nn.Flatten(-2)
@@ -69,19 +75,13 @@ class Calibration(nn.Module):
         """(N, EVIDENCE) for windows with unit mean embeddings `pooled` (N, D), and `peak` and `mean` cosines (N,).
 
         Beside the match stands what chance would give: some sentences fit any frame, some frames fit any sentence,
-        and the best chance match rises with the variety of the footage.
+        and the best chance match rises with the variety of the footage. Frames that fit few of the calibration's
+        captions earn nothing by it: they are merely unlike its footage.
         """
-        cosines = [peak, mean, pooled @ query, *self.captions(pooled), *self.frames(query)]
-        unusual = F.normalize(pooled - self.frames.mean) @ F.normalize(query - self.captions.mean, dim=0)
-        scenes = torch.tensor(variety).log()
-        parts = [
-            *(part / self.match_height for part in cosines),
-            unusual,
-            query @ self.captions.mean,
-            scenes,
-            scenes.sqrt(),
-        ]
-        return torch.stack(torch.broadcast_tensors(*parts), 1)
+        affinity = torch.stack(self.captions(pooled)).maximum(self.usual_affinity[:, None])
+        cosines = [part / self.match_height for part in (peak, mean, pooled @ query, *affinity, *self.frames(query))]
+        scenes = torch.tensor(variety + _UNSEEN_SCENES).log()
+        return torch.stack(torch.broadcast_tensors(*cosines, *(self.kinds @ query), scenes), 1)
 
     def save(self, path: Path, encoder: str) -> None:
         with atomic_write(path) as partial:

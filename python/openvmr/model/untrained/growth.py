@@ -14,7 +14,7 @@ EndRule = Callable[[Tensor, Tensor, int], Tensor]
 
 _SCORES_AT = torch.arange(-2, 7)  # Rows that the end rule sees, counted outwards from the last one inside.
 _CHANGES_AT = torch.tensor([-3, -2, -1, 1, 2, 3])
-END_FEATURES = len(_SCORES_AT) + len(_CHANGES_AT) + CUT_FEATURES + 2
+END_FEATURES = len(_SCORES_AT) + len(_CHANGES_AT) + CUT_FEATURES + 6
 
 _SEEDS = 12  # Per round.
 _SEED_SPACING = 4  # Rows.
@@ -38,13 +38,15 @@ def end_features(reel: Reel, heights: Tensor, seeds: Tensor, directions: Tensor,
     moved = path[:, 1:] != path[:, :-1]
     cuts = reel.cuts[path[:, 1:].maximum(path[:, :-1])] * moved[..., None]
     here = torch.arange(3, reach + 3)
+    novelty = reel.novelty[path].sqrt()[:, here[:, None] + _SCORES_AT]
     mean_so_far = drops[:, here].cumsum(1) / (here - 2)
     return torch.cat(
         [
             drops[:, here[:, None] + _SCORES_AT],
             cuts[..., 0][:, here[:, None] + _CHANGES_AT].sqrt(),
             cuts[:, here].sqrt(),
-            torch.stack([mean_so_far, peak.expand_as(mean_so_far)], 2),
+            novelty[..., 2:5],
+            torch.stack([novelty.mean(2), mean_so_far, peak.expand_as(mean_so_far)], 2),
         ],
         2,
     )

@@ -16,7 +16,8 @@ from openvmr.model.untrained.reel import Reel
 _CANDIDATES = 10
 _POOLED_ROWS = 16  # A longer window is judged by this many rows, evenly spaced.
 _PLAIN_SHARE = 0.65  # With no calibration, a moment lasts while the cosine stays above this share of its peak.
-_RIVAL_SHARE, _RIVAL_SLOPE = 0.78, 30.0
+_RIVAL_SHARE, _RIVAL_SLOPE = 0.8, 30.0
+_CUT = 0.3  # A change of picture, as a share of that between unrelated frames.
 
 
 @dataclass(frozen=True)
@@ -54,24 +55,24 @@ class Matcher:
         if reel.rows.shape[1] != len(query):
             raise OpenVMRError(f"the frames have {reel.rows.shape[1]} channels, but the encoder gives {len(query)}")
         cosines = torch.mv(reel.rows, query.half()).float()
-        fitted = self.calibration
-        if fitted is None:
-            heights, end_rule = cosines, partial(_plain_end, reel, cosines)
+        count = max(top_k, _CANDIDATES)
+        if self.calibration is None:
+            windows = propose(reel, cosines, partial(_plain_end, reel, cosines), count)
+            pooled, peak, _ = _summaries(reel, cosines, windows)
+            evidence = torch.stack([peak, pooled @ query], 1)
+            logits, heights = evidence.mean(1), cosines / cosines.max().clamp(min=1e-3)
         else:
-            heights = fitted.heights(cosines, query)
-            end_rule = partial(_fitted_end, fitted, reel, heights)
-        windows = propose(reel, cosines, end_rule, max(top_k, _CANDIDATES))
-        pooled, peak, mean = _summaries(reel, cosines, windows)
-        if fitted is None:
-            logits = (pooled @ query + peak) / 2
-            evidence = logits[:, None]
-        else:
-            evidence = fitted.evidence(query, pooled, peak, mean, reel.variety)
-            logits = _below_the_best(fitted.match_head(evidence)[:, 0], fitted.heights(peak, query))
+            heights = self.calibration.heights(cosines, query)
+            windows = propose(reel, cosines, partial(_fitted_end, self.calibration, reel, heights), count)
+            pooled, peak, mean = _summaries(reel, cosines, windows)
+            evidence = self.calibration.evidence(query, pooled, peak, mean, reel.variety)
+            logits = _below_the_best(self.calibration.match_head(evidence)[:, 0], self.calibration.heights(peak, query))
+            windows, kept = _join_touching(reel, windows, logits)
+            logits, evidence = logits[kept], evidence[kept]
         order = logits.argsort(descending=True, stable=True)[:top_k]
         video = reel.video[windows[order, 0]]
         spans = windows[order] - reel.offsets[video, None]
-        presence = None if fitted is None else logits.max()
+        presence = None if self.calibration is None else logits.max()
         return Match(video, spans, logits[order], evidence[order], heights.clamp(0, 1), presence)
 
 
@@ -110,3 +111,19 @@ def _below_the_best(logits: Tensor, heights: Tensor) -> Tensor:
     ceiling = _RIVAL_SLOPE * (heights / heights[best].clamp(min=1e-3) - _RIVAL_SHARE)
     ceiling[best] = torch.inf
     return logits.minimum(ceiling)
+
+
+def _join_touching(reel: Reel, windows: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Likely windows that touch, with no cut between, are one event. Returns the windows and each one's best part."""
+    spans, scores = windows.tolist(), logits.tolist()
+    smooth = (reel.cuts[windows[:, 0], 0] < _CUT) & (windows[:, 0] != reel.offsets[reel.video[windows[:, 0]]])
+    joined: list[list[int]] = []
+    best: list[int] = []
+    for index in windows[:, 0].argsort().tolist():
+        if joined and joined[-1][1] == spans[index][0] and min(scores[index], scores[best[-1]]) > 0 and smooth[index]:
+            joined[-1][1] = spans[index][1]
+            best[-1] = max(best[-1], index, key=scores.__getitem__)
+        else:
+            joined.append(spans[index])
+            best.append(index)
+    return torch.tensor(joined), torch.tensor(best)

@@ -21,6 +21,7 @@ class Reel:
         offsets: (V + 1,) the row at which each video begins, then T.
         video: (T,) the video of each row.
         cuts: (T, CUT_FEATURES) how much the picture changes just before each row; column 0 is from the last row alone.
+        novelty: (T,) each row's distance from the nearest row close by; about 0 before a fixed camera.
         variety: about how many different scenes there are. An hour from a fixed camera counts as a few.
     """
 
@@ -28,6 +29,7 @@ class Reel:
     offsets: Tensor
     video: Tensor
     cuts: Tensor
+    novelty: Tensor
     variety: float
 
     @classmethod
@@ -37,9 +39,9 @@ class Reel:
         lengths = torch.tensor([0, *map(len, videos)])
         offsets, video = lengths.cumsum(0), torch.repeat_interleave(lengths[1:])
         distances = _nearby_distances(rows) / usual_distance
-        return cls(
-            rows, offsets, video, _cuts(distances, offsets[video], offsets[video + 1]), _variety(rows, usual_distance)
-        )
+        first, end = offsets[video], offsets[video + 1]
+        cuts, novelty = _cuts(distances, first, end), _novelty(distances, first, end)
+        return cls(rows, offsets, video, cuts, novelty, _variety(rows, usual_distance))
 
 
 def _nearby_distances(rows: Tensor) -> Tensor:
@@ -62,9 +64,17 @@ def _cuts(distances: Tensor, first: Tensor, end: Tensor) -> Tensor:
     return torch.stack([*(part.amin(1) for part in parts), parts[2].mean(1), parts[3].mean(1)], 1)
 
 
+def _novelty(distances: Tensor, first: Tensor, end: Tensor) -> Tensor:
+    row, lags = torch.arange(len(distances))[:, None], torch.arange(1, 2 * CONTEXT)
+    later = distances[:, 1:].masked_fill(row + lags >= end[:, None], 1)
+    earlier = distances[(row - lags).clamp(min=0), lags].masked_fill(row - lags < first[:, None], 1)
+    return later.minimum(earlier).amin(1)
+
+
 def _variety(rows: Tensor, usual_distance: float) -> float:
     """Each frame counts as one over the number of frames like it; long footage is judged from a sample."""
-    crowd = rows[:: -(-len(rows) // _CROWD)].float()
-    probes = crowd[:: -(-len(crowd) // _PROBES)]
+    sample = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+    crowd = rows[sample[:_CROWD]].float()
+    probes = crowd[:_PROBES]
     likeness = (1 - (1 - probes @ crowd.T) / (_SAME_SCENE * usual_distance)).clamp(0, 1)
     return max(1.0, float(likeness.sum(1).clamp(min=1).reciprocal().mean()) * len(crowd))

@@ -1,0 +1,136 @@
+"""The routes. docs/serve.md describes them."""
+
+import tempfile
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+from openvmr.errors import OpenVMRError
+from openvmr.media.clips import thumbnail, write_clip
+from openvmr.media.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
+from openvmr.media.display import printable
+from openvmr.media.files import Skipped
+from openvmr.media.index import IndexedVideo
+from openvmr.web.collection import Collection, NotReady, video_id
+
+LONGEST_PREVIEW = 60.0
+TIMELINE_POINTS = 400
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; media-src 'self' blob:; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+api = APIRouter(prefix="/api")
+
+
+def create_app(collection: Collection) -> FastAPI:
+    app = FastAPI(title="OpenVMR", docs_url=None, redoc_url=None)  # Those pages load scripts from the network.
+    app.state.collection = collection
+    app.include_router(api)
+    app.mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True))
+    app.add_exception_handler(OpenVMRError, lambda _, error: JSONResponse({"detail": printable(error)}, 400))
+    app.add_exception_handler(NotReady, lambda _, error: JSONResponse({"detail": str(error)}, 503))
+    app.middleware("http")(_keep_to_this_page)
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+    return app
+
+
+async def _keep_to_this_page(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
+    """Other sites open in the same browser may link here, but not call the API or embed the videos."""
+    foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+    if foreign and request.url.path != "/":
+        return JSONResponse({"detail": "requests from other sites are refused"}, 403)
+    response = await respond(request)
+    response.headers.update(_HEADERS)
+    return response
+
+
+def _collection(request: Request) -> Collection:
+    return request.app.state.collection
+
+
+Videos = Annotated[Collection, Depends(_collection)]
+
+
+def _video(videos: Videos, key: str) -> IndexedVideo:
+    video = videos.results.get(key)
+    if not isinstance(video, IndexedVideo) or not video.video.is_file():
+        raise HTTPException(404, "no such indexed video")
+    return video
+
+
+OneVideo = Annotated[IndexedVideo, Depends(_video)]
+Seconds = Annotated[float, Query(ge=0, allow_inf_nan=False)]
+
+
+@api.get("/status")
+def status(videos: Videos) -> dict[str, Any]:
+    """What is indexed, and how far indexing has come."""
+    indexing, progress = videos.indexing, videos.progress
+    results = sorted(videos.results.values(), key=lambda result: result.video)
+    return {
+        "indexing": indexing,
+        "progress": progress.done / progress.total if progress.total else float(not indexing),
+        "seconds_left": progress.seconds_left if indexing else None,
+        "error": videos.error and printable(videos.error),
+        "files": videos.total,
+        "videos": [
+            _named(videos, one.video) | {"duration": one.duration} for one in results if isinstance(one, IndexedVideo)
+        ],
+        "skipped": [_named(videos, one.video) | {"cause": one.cause} for one in results if isinstance(one, Skipped)],
+    }
+
+
+@api.get("/search")
+def search(videos: Videos, q: str, top: int = DEFAULT_TOP, threshold: float = DEFAULT_THRESHOLD) -> dict[str, Any]:
+    """The answer of `openvmr find --json` over the videos indexed so far, with ids and timelines."""
+    answer, complete = videos.find(q, top, threshold)
+    body = answer.to_json()
+    for item in (*body["moments"], *body["candidates"], *body["skipped"]):
+        item.update(_named(videos, Path(item["video"])))
+    timelines = {
+        video_id(path): {
+            "duration": trace.duration,
+            "scores": trace.peaks(min(len(trace.scores), TIMELINE_POINTS)).astype(float).round(3).tolist(),
+        }
+        for path, trace in answer.traces.items()
+    }
+    return body | {"complete": complete, "timelines": timelines}
+
+
+@api.get("/videos/{key}")
+def original(video: OneVideo) -> FileResponse:
+    """The file itself, with range requests. Browsers tell the container from its bytes."""
+    return FileResponse(video.video, media_type="video/mp4" if video.video.suffix.lower() != ".webm" else "video/webm")
+
+
+@api.get("/videos/{key}/thumbnail")
+def still(video: OneVideo, time: Seconds = 0.0) -> Response:
+    """The frame at `time` seconds, as JPEG."""
+    return Response(thumbnail(video.video, min(time, video.duration)), media_type="image/jpeg")
+
+
+@api.get("/videos/{key}/preview")
+def preview(video: OneVideo, start: Seconds, end: Seconds) -> Response:
+    """A span as MP4, for formats that browsers cannot play."""
+    end = min(end, video.duration)
+    if not 0 < end - start <= LONGEST_PREVIEW:
+        raise OpenVMRError(f"a preview lies within the video and lasts up to {LONGEST_PREVIEW:g} seconds")
+    with tempfile.TemporaryDirectory(prefix="openvmr-") as folder:
+        clip = Path(folder) / "preview.mp4"
+        write_clip(video.video, start, end, clip, preview=True)
+        return Response(clip.read_bytes(), media_type="video/mp4")
+
+
+def _named(videos: Collection, path: Path) -> dict[str, Any]:
+    return {
+        "id": video_id(path),
+        "video": printable(path.name if path == videos.root else path.relative_to(videos.root)),
+    }

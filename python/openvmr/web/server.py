@@ -1,0 +1,50 @@
+"""Run the page on this machine's loopback address."""
+
+import os
+import socket
+import webbrowser
+from pathlib import Path
+
+from openvmr.errors import OpenVMRError
+from openvmr.media.defaults import DEFAULT_PORT
+from openvmr.search.api import PathLike, choose_scorer
+from openvmr.web.collection import Collection
+
+
+def serve(
+    path: PathLike,
+    *,
+    port: int | None = None,
+    open_browser: bool = False,
+    model: PathLike | None = None,
+    encoder: str | None = None,
+    stride: float | None = None,
+) -> None:
+    """Serve the search page for a video or a folder until interrupted. Its address is printed.
+
+    Without a `port` it takes the default one or, if that is in use, any that is free.
+    """
+    import uvicorn
+
+    from openvmr.web.app import create_app
+
+    with _listen(port) as listener:
+        app = create_app(Collection(Path(path), choose_scorer(model, encoder, stride)))
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        print(f"The search page is at {address} (Ctrl+C to stop)", flush=True)
+        if open_browser:
+            webbrowser.open(address)
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)).run([listener])
+
+
+def _listen(port: int | None) -> socket.socket:
+    if port is not None and not 0 <= port < 1 << 16:
+        raise OpenVMRError(f"the port is {port}; it must be from 0 to 65535")
+    try:
+        listener = socket.create_server(("127.0.0.1", DEFAULT_PORT if port is None else port))
+    except OSError as error:
+        if port is None:
+            return _listen(0)
+        raise OpenVMRError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each reply waits 40 ms for an acknowledgement.
+    return listener

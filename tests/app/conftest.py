@@ -1,0 +1,132 @@
+"""Colour videos, and a stand-in encoder that knows colours by name."""
+
+import av
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from openvmr.cli import main
+from openvmr.errors import OpenVMRError
+from openvmr.media.cache import calibration_path
+from openvmr.media.encoder import load_encoder, register_encoder
+from openvmr.media.wording import as_captions
+from openvmr.model.untrained import Calibration
+from openvmr.model.untrained.calibration import SHIPPED
+from openvmr.search import api
+
+PALETTE = {
+    "grey": (128, 128, 128),
+    "red": (220, 30, 30),
+    "green": (30, 200, 30),
+    "blue": (30, 30, 220),
+    "yellow": (230, 230, 30),
+    "white": (250, 250, 250),
+}
+
+
+class Colours:
+    """A frame is the palette colour nearest to its mean, and a sentence the colours that it names."""
+
+    revision = "1"
+    frame_size = 32
+
+    def __init__(self, name="colours"):
+        self.name = name
+        self.frames_embedded = 0
+
+    def embed_frames(self, frames):
+        self.frames_embedded += len(frames)
+        distances = torch.cdist(frames.float().mean((1, 2)), torch.tensor(list(PALETTE.values())).float())
+        return F.normalize(F.pad((-distances / 20).softmax(1), (0, 1)))
+
+    def embed_sentences(self, sentences):
+        words = [" ".join(as_captions(sentence)).split() for sentence in sentences]
+        named = torch.tensor([[float(colour in some) for colour in PALETTE] for some in words])
+        return F.normalize(F.pad(named, (0, 1), value=1e-3))
+
+
+def colour_calibration():
+    """The shipped rule for where moments end, with a probability from the peak cosine alone."""
+    calibration = Calibration(len(PALETTE) + 1).requires_grad_(False)
+    calibration.end_head = Calibration.load(SHIPPED).end_head
+    calibration.match_head.weight.zero_()[0, 0] = 10
+    calibration.match_head.bias.fill_(-5)
+    return calibration
+
+
+def write_colour_video(file, seconds, spans=(), *, rate=5, codec="libx264", format=None, times=None, options=None):
+    """Grey but for `spans`, such as {"red": [(5, 15)]}. With `times`, frames are written at those seconds alone."""
+    with av.open(file, "w", format, container_options=options) as container:
+        stream = container.add_stream(codec, rate, {"g": "25", "threads": "1"})
+        stream.codec_context.width, stream.codec_context.height = 64, 48
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        for tick in range(round(seconds * rate)) if times is None else [round(time * rate) for time in times]:
+            shown = [name for name in spans for start, end in spans[name] if start <= tick / rate < end]
+            frame = av.VideoFrame.from_ndarray(np.full((48, 64, 3), PALETTE[(*shown, "grey")[0]], np.uint8), "rgb24")
+            frame.pts = tick
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("OPENVMR_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def colours(private_cache, monkeypatch):
+    """The stand-in, calibrated, registered as "colours", and the default encoder of searches."""
+    encoder = Colours()
+    register_encoder(encoder)
+    colour_calibration().save(calibration_path(encoder.name), encoder.name)
+    monkeypatch.setattr(api, "DEFAULT_ENCODER", encoder.name)
+    return encoder
+
+
+@pytest.fixture
+def colour_video(tmp_path):
+    """`colour_video("a.mp4", 30, {"red": [(5, 15)]})` writes it under tmp_path and returns its path."""
+
+    def write(name, seconds, spans=(), **how):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            write_colour_video(file, seconds, spans, **how)
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """Loads a real encoder by name, or skips."""
+
+    def load(name):
+        encoder = load_encoder(name)
+        try:
+            assert encoder.revision
+        except OpenVMRError as error:
+            pytest.skip(str(error))
+        return encoder
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def siglip(pretrained):
+    return pretrained("google/siglip2-base-patch16-224")
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `openvmr ...` in this process, and returns its exit status, output and errors."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run

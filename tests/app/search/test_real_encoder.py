@@ -1,0 +1,86 @@
+"""The downloaded encoders. These skip where they cannot be fetched."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.nn import functional as F
+
+import openvmr
+from benchmarks.search.accuracy import real_footage
+from openvmr.cli.demo import SAMPLE
+from openvmr.media.hub import fetch_model
+from openvmr.media.sampling import Samples
+
+
+@pytest.fixture(scope="module")
+def module_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def index_once(private_cache, module_cache, monkeypatch):
+    monkeypatch.setenv("OPENVMR_CACHE", str(module_cache))
+
+
+@torch.no_grad()
+def test_embeddings_equal_those_of_transformers(siglip):
+    from transformers import AutoModel, AutoProcessor
+
+    folder = fetch_model(siglip.name)
+    model, processor = AutoModel.from_pretrained(folder), AutoProcessor.from_pretrained(folder)
+    sentences = ["a red car drives past", "café, 2 naïve 猫 🚗", "zq" * 200]
+    tokens = processor.tokenizer(sentences, padding="max_length", max_length=64, truncation=True, return_tensors="pt")
+    expected = model.get_text_features(**tokens).pooler_output
+    assert F.cosine_similarity(siglip.embed_sentences(sentences), expected).min() > 0.999
+
+    frames = list(Samples(SAMPLE, 18.0, siglip.frame_size))
+    pixels = processor.image_processor([Image.fromarray(frame) for frame in frames], return_tensors="pt")
+    expected = model.get_image_features(**pixels).pooler_output
+    assert F.cosine_similarity(siglip.embed_frames(torch.from_numpy(np.stack(frames))), expected).min() > 0.999
+
+
+def test_the_demo_finds_one_thing_and_rejects_another(siglip, command):
+    status, text, _ = command("demo")
+    assert status == 0
+    assert text.index("Found 1 moment") < text.index("0:00:12 - 0:00:18") < text.index("Not in this video")
+
+
+@pytest.mark.parametrize(
+    ("query", "start"), [("astronaut", 0), ("COFFEE", 6), ("Is there a cat?", 18), ("galaxies", 30)]
+)
+def test_short_queries_are_found_in_the_sample(siglip, query, start):
+    assert [(moment.start, moment.end) for moment in openvmr.find(SAMPLE, query).moments] == [(start, start + 6)]
+
+
+def test_an_indexed_video_is_searched_offline_and_without_transformers(siglip):
+    openvmr.index(SAMPLE)
+    program = (
+        f"import sys, openvmr; assert openvmr.find({str(SAMPLE)!r}, 'a cat').present;"
+        "assert not {'transformers', 'av'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], env=os.environ | {"HF_HUB_OFFLINE": "1"}).returncode == 0
+
+
+def test_the_red_car(siglip, shared):
+    video = shared / "data/videos/cc_by/car-detection.mp4"
+    (moment,) = openvmr.find(video, "a red car drives past").moments
+    assert (moment.start, moment.end) == pytest.approx((15, 19), abs=2)
+    assert openvmr.find(video, "a dog catches a frisbee").reason == "not in this video"
+
+
+def test_queries_as_people_type_them(siglip, shared):
+    figures = real_footage(shared / "data/videos/cc_by", "held-out")
+    assert figures["decided rightly"] >= 90
+    assert figures["R1@0.5"] >= 70
+
+
+def test_another_encoder_ranks_without_a_probability(pretrained):
+    other = pretrained("google/siglip-base-patch16-224")
+    answer = openvmr.find(SAMPLE, "a cup of coffee", encoder=other.name, stride=6)
+    assert answer.probability is None
+    assert (answer.moments[0].start, answer.moments[0].end) == (6, 12)
