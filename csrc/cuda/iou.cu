@@ -135,17 +135,16 @@ __global__ void __launch_bounds__(kThreads, 2) pairwise_backward_kernel(IouBackw
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads) add_pieces_kernel(Side<T> side) {
-  const int64_t values = 2 * side.spans;
-  for (int64_t i = grid_thread(); i < values; i += grid_threads()) {
-    T sum = 0;
-    for (int64_t piece = 0; piece < side.pieces; ++piece) sum += side.sums[piece * values + i];
-    side.gradient[i] = sum;
-  }
+  const int64_t values = 2 * side.spans, i = grid_thread();
+  if (i >= values) return;
+  T sum = 0;
+  for (int64_t piece = 0; piece < side.pieces; ++piece) sum += side.sums[piece * values + i];
+  side.gradient[i] = sum;
 }
 
 template <typename T>
 void add_pieces(const Side<T>& side, Queue& queue) {
-  if (side.pieces > 1) queue.launch_strided(add_pieces_kernel<T>, ceil_div(2 * side.spans, kThreads), kThreads, side);
+  if (side.pieces > 1) queue.launch(add_pieces_kernel<T>, ceil_div(2 * side.spans, kThreads), kThreads, side);
 }
 
 }  // namespace

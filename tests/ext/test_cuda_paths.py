@@ -17,7 +17,7 @@ pytestmark = pytest.mark.parametrize("backend", BACKENDS, indirect=True)
 NMS_SIZES = [(2048, 9), (2049, 9), (4096, 9), (4097, 9), (4097, 70)]
 
 
-@pytest.mark.parametrize(("batch", "n", "m"), [(2, 1100, 35), (2, 3, 2049), (700, 9, 7)])
+@pytest.mark.parametrize(("batch", "n", "m"), [(2, 1100, 35), (2, 70, 2049), (700, 9, 7)])
 def test_iou_in_pieces_and_over_many_blocks(device, batch, n, m):
     a, b = random_spans(batch, n, dtype=torch.float64), random_spans(batch, m, dtype=torch.float64)
     test_iou.check_against_twin(a, b, "iou_and_union", False, device)

@@ -1,4 +1,7 @@
-"""The ops' own tests again, with every CPU and CUDA kernel under ASan and UBSan."""
+"""The ops' own tests again, with every CPU and CUDA kernel under ASan and UBSan.
+
+ASan does not see the masked loads and stores of AVX2 and AVX-512. The baseline makes the same calls without masks.
+"""
 
 import os
 import sys
@@ -13,10 +16,12 @@ TESTS = [f"tests/ext/test_{name}.py" for name in ("iou", "nms", "pu", "flow", "c
 OVERRUN = """
 import torch
 from openvmr_ext import _native
+from tests.native.builds import emulated_cuda
 
 def test_overrun():
     spans, out = torch.zeros(4, 2), torch.zeros(3)
-    _native.launcher(out.device)("iou", False, spans.data_ptr(), spans.data_ptr(), out.data_ptr(), 1, 4, 4, 0, True)
+    with emulated_cuda():
+        _native.launcher(out.device)("iou", False, *map(torch.Tensor.data_ptr, (spans, spans, out)), 1, 4, 4, 0, True)
 """
 
 

@@ -19,7 +19,7 @@ namespace emulator {
 namespace {
 
 constexpr int kSeveral = -1;
-constexpr const char* kNames[] = {"read", "write", "atomic"};
+constexpr const char* kNames[] = {"a read", "a write", "an atomic update"};
 
 // The latest access of one kind. A phase lasts from one barrier to the next, and 0 means never.
 struct Record {
@@ -32,6 +32,7 @@ using Page = std::array<Cell, 256>;
 std::unordered_map<uintptr_t, Page> pages;
 std::array<std::pair<uintptr_t, Page*>, 1021> recent_pages;
 unsigned phase, first_phase_of_block;
+bool instrumented;  // the ASan build reports only its atomics, which is too little to judge by
 
 Cell& cell_at(uintptr_t key) {
   const uintptr_t number = key / Page().size();
@@ -43,7 +44,7 @@ Cell& cell_at(uintptr_t key) {
 void report(const char* fault, int kind, bool shared, const void* code) {
   Dl_info module;
   dladdr(code, &module);
-  fail("%s: a %s of %s memory by thread %u of block %u. For the line: addr2line -i -e %s %#lx", fault, kNames[kind],
+  fail("%s: %s of %s memory by thread %u of block %u. For the line: addr2line -i -e %s %#lx", fault, kNames[kind],
        shared ? "shared" : "global", threadIdx.x, blockIdx.x, module.dli_fname,
        uintptr_t(code) - uintptr_t(module.dli_fbase) - 1);
 }
@@ -74,7 +75,7 @@ void on_barrier() { ++phase; }
 
 // Memory is followed by the word, and arrays of bytes by the byte.
 void on_access(const void* address, size_t size, Access access, const void* code) {
-  if (!is_watched(address)) return;
+  if (!instrumented || !is_watched(address)) return;
   const uintptr_t begin = uintptr_t(address);
   const bool shared = begin >= uintptr_t(__bss_start) && begin < uintptr_t(_end);
   for (uintptr_t at = begin; at < begin + size; at += 4) {
@@ -91,7 +92,7 @@ void on_access(const void* address, size_t size, Access access, const void* code
 
 // clang-format off
 HOOKS(1, 1) HOOKS(2, 2) HOOKS(4, 4) HOOKS(8, 8) HOOKS(16, 16) HOOKS(_range, size, size_t size)
-extern "C" void __tsan_init() {}
+extern "C" void __tsan_init() { instrumented = true; }
 // clang-format on
 
 }  // namespace emulator
