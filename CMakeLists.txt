@@ -24,7 +24,9 @@ if(NOT Python_FOUND)
   return()
 endif()
 find_package(pybind11 CONFIG REQUIRED)
-find_package(OpenMP COMPONENTS CXX)
+if(NOT APPLE)  # there, a second OpenMP runtime beside torch's own aborts the process
+  find_package(OpenMP COMPONENTS CXX)
+endif()
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
