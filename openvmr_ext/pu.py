@@ -62,7 +62,7 @@ def pu_loss(
 def _as_count(op: str, count: int | Tensor | None, scores: Tensor) -> Tensor | None:
     if count is None or isinstance(count, Tensor):
         return count
-    if not isinstance(count, int | torch.SymInt) and not hasattr(count, "__index__"):
+    if not isinstance(count, (int, torch.SymInt)) and not hasattr(count, "__index__"):
         raise TypeError(f"{op}: count is {count!r}, expected a whole number.")
     if count < 0:
         raise ValueError(f"{op}: count is {count}, expected 0 or more.")
