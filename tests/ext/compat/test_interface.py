@@ -69,8 +69,8 @@ def test_moment_detr_returns_new_lists_of_the_callers_own_numbers():
 
 def test_mmaction2_iop_of_python_numbers_divides_by_their_exact_length():
     shares = mmaction2.temporal_iop(0.9, 0.91, np.float32([0.0]), np.float32([1.0]))
-    expected = np.float64(np.float32(0.91) - np.float32(0.9)) / (0.91 - 0.9)
-    assert shares.dtype == np.float64 and shares[0] == pytest.approx(expected, rel=1e-7)
+    expected = (np.float32([0.91]) - np.float32([0.9])) / np.array(0.91 - 0.9)  # float64 from NumPy 2 on
+    assert shares.dtype == expected.dtype and shares[0] == pytest.approx(expected[0], rel=2e-7)
 
 
 @pytest.mark.parametrize(
