@@ -20,8 +20,10 @@ def add_durations(parser: argparse.ArgumentParser) -> None:
     add_files(parser, "--durations", "video durations as CSV or JSON, for annotations without them")
 
 
-def add_store(parser: argparse.ArgumentParser) -> None:
-    add_files(parser, "--features", "a folder of .npy, .npz or .pt, or an HDF5 file", required=True, metavar="STORE")
+def add_store(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    add_files(
+        parser, "--features", "a folder of .npy, .npz or .pt, or an HDF5 file", required=required, metavar="STORE"
+    )
     parser.add_argument("--array", metavar="NAME", help="the array to read where a file holds several")
     parser.add_argument(
         "--stride", type=float, metavar="SECONDS", help="between rows (default: from store.json, else spread)"
@@ -31,6 +33,22 @@ def add_store(parser: argparse.ArgumentParser) -> None:
     )
     add_durations(parser)
     parser.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: a CUDA GPU if there is one)")
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", required=True, metavar="DIR", help="a new folder for the model and its logs")
+    parser.add_argument("--seed", type=int, metavar="N", help="default: 0")
+    parser.add_argument("--config", metavar="FILE", help="a JSON object of settings")
+    parser.add_argument("--set", action="extend", nargs="+", default=[], metavar="NAME=VALUE", help="change a setting")
+    parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def read_settings(args: argparse.Namespace) -> dict[str, Any]:
+    from openvmr.formats.settings import parse_assignments
+    from openvmr.formats.text import read_json
+
+    return (read_json(args.config) if args.config else {}) | parse_assignments(args.set)
 
 
 def add_text_features(parser: argparse.ArgumentParser) -> None:

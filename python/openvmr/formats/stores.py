@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +120,18 @@ class FeatureStore:
         parts = [source.read(_resolve(source, [vid], source.ids.find, "videos")[0]) for source in self._sources]
         rows = min(len(part) for part in parts)
         return parts[0] if len(parts) == 1 else np.concatenate([part[:rows] for part in parts], axis=1)
+
+    def require(self, trained: StoreInfo, *, same_stride: bool) -> None:
+        """Refuse an encoder or rate other than a model's. A store that states no timing takes the model's."""
+        encoder, stride = self.info.encoder, self.info.stride
+        if encoder and trained.encoder and encoder != trained.encoder:
+            raise OpenVMRError(
+                f"{self.name} holds features of {encoder}, but the model was trained on {trained.encoder}."
+            )
+        if not self.states_timing:
+            self.info = replace(self.info, stride=trained.stride, window=trained.window)
+        elif same_stride and stride != trained.stride:
+            raise OpenVMRError(f"{self.name} has a stride of {stride}, but the model needs {trained.stride}.")
 
     def check(self, vids: Iterable[str], width: int | None = None) -> dict[str, tuple[int, int]]:
         """Raise unless each video has finite features of one width (`width`, if given). Returns each (T, D)."""

@@ -13,7 +13,7 @@ from openvmr.data.queries import Prior, Queries
 from openvmr.errors import OpenVMRError
 from openvmr.formats.checkpoints import load_model, save_model
 from openvmr.formats.settings import with_settings
-from openvmr.formats.stores import FeatureStore, TextStore
+from openvmr.formats.stores import FeatureStore, StoreInfo, TextStore
 from openvmr.model.config import ModelSettings, ModelSpec
 from openvmr.model.familiarity import Familiarity, SentenceFlow, Wording
 from openvmr.model.network import Grounding, GroundingNetwork
@@ -88,16 +88,7 @@ class TrainedModel(nn.Module):
         return TextSource(self.spec.text, name or "", store, self.spec.vocabulary, table)
 
     def check_store(self, store: FeatureStore) -> None:
-        """Refuse features of another encoder or rate. A store that does not say when its rows are takes the model's."""
-        spec, encoder = self.spec, store.info.encoder
-        if encoder and spec.encoder and encoder != spec.encoder:
-            raise OpenVMRError(
-                f"{store.name} holds features of {encoder}, but the model was trained on {spec.encoder}."
-            )
-        if not store.states_timing:
-            store.info = dataclasses.replace(store.info, stride=spec.stride, window=spec.window)
-        elif not spec.rows and store.info.stride != spec.stride:
-            raise OpenVMRError(f"{store.name} has a stride of {store.info.stride}, but the model needs {spec.stride}.")
+        store.require(StoreInfo(self.spec.stride, self.spec.window, self.spec.encoder), same_stride=not self.spec.rows)
 
     def locate(self, grounding: Grounding, queries: Queries, lengths: Tensor, top_k: int) -> Located:
         """`lengths` (V,) are the clips' rows."""

@@ -35,6 +35,7 @@ class Schedule:
     learning_rate: float = setting(2e-3, high=1)
     decay: Literal["none", "cosine"] = "none"
     weight_decay: float = 0.05
+    decoupled_decay: bool = True  # AdamW; otherwise Adam with an L2 penalty.
     averaging: float = setting(0.99, high=0.9999)
     max_gradient_norm: float = 0.0
     mixed_precision: bool = True
@@ -79,7 +80,7 @@ class _Trainer:
     def __init__(self, module: nn.Module, task: Task, schedule: Schedule, device: torch.device) -> None:
         self.module, self.task, self.schedule, self.device = module.to(device), task, schedule, device
         self.averaged = copy.deepcopy(module) if schedule.averaging else module
-        self.optimizer = torch.optim.AdamW(
+        self.optimizer = (torch.optim.AdamW if schedule.decoupled_decay else torch.optim.Adam)(
             module.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=device.type != "mps"
         )
         self.mixed = schedule.mixed_precision and device.type == "cuda"
