@@ -29,6 +29,11 @@ class Grounding(NamedTuple):
 
 
 class GroundingNetwork(nn.Module):
+    """A paired network sees the untrained search's scores and how the picture moves. What the rows and the sentence
+    themselves hold enters by projections that start at zero, and only while `appearance` is set: on little data,
+    that is the part that learns its examples by heart.
+    """
+
     def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
         super().__init__()
         self.rows = encoders.RowEncoder(settings, spec)
@@ -40,7 +45,10 @@ class GroundingNetwork(nn.Module):
         self.fusion = encoders.FrameQueryMatching(settings) if settings.fqm else None
         if spec.text == "paired":
             self.prior_rows = nn.Conv1d(1, settings.width, encoders.CONTEXT, padding="same", bias=False)
+            nn.init.zeros_(self.rows.project.weight)
+            nn.init.zeros_(self.get_parameter("text.project.1.weight"))
         self.head = ProposalHead(settings, spec)
+        self.appearance = True
 
     def fit_inputs(self, rows: Tensor, summaries: Tensor, sentences: Tensor) -> None:
         """Learn the scale of the inputs from samples: (N, D) rows, (V, 2 D) summaries and (Q, S) sentence vectors."""
@@ -52,11 +60,13 @@ class GroundingNetwork(nn.Module):
             self.matching.sentence.fit(sentences)
 
     def encode(self, clips: Clips) -> EncodedClips:
-        rows = self.rows(clips)
+        rows = self.rows(clips, self.appearance)
         keys = F.normalize(self.matching.videos(clips, rows)) if self.matching else None
         return EncodedClips(rows, keys, clips.lengths, clips.seconds)
 
     def ground(self, clips: EncodedClips, queries: Queries) -> Grounding:
+        if not self.appearance:
+            queries = queries._replace(vectors=self.get_buffer("text.standardize.mean").expand_as(queries.vectors))
         query = self.text(queries, clips.seconds[queries.video])
         if self.fusion:
             weighted, asked = self.fusion(clips.rows, queries.video, query)

@@ -99,6 +99,11 @@ def fit_familiarity(
             outside = mixed_vectors(sentences, train, source, recipe.seed).to(run.device)
         noise = float(familiarity.density.noise)
         task = _FlowTask(vectors.to(run.device), held_vectors.to(run.device), outside, noise, recipe)
-        changes = {"learning_rate": recipe.flow_learning_rate, "patience": PATIENCE, "mixed_precision": False}
+        changes = {
+            "learning_rate": recipe.flow_learning_rate,
+            "weight_decay": 0.0,
+            "patience": PATIENCE,
+            "mixed_precision": False,
+        }
         fit(familiarity.density, task, dataclasses.replace(recipe, **changes), run, "flow", start_margin=0.0)  # type: ignore[arg-type]
     familiarity.set_boundary(held_out, recipe.alpha if recipe.uobr else 0.0)

@@ -10,7 +10,7 @@ from openvmr.training.recipes import Recipe
 from openvmr_ext import pu_loss, temporal_iou
 
 POSITIVE_IOU = 0.5
-QUALITY_RAMP = (0.3, 0.7)  # The quality target rises from 0 to 1 between these IoUs.
+QUALITY_RAMP = 0.4  # The quality target rises from 0 to 1 over this much IoU, up to the recipe's `quality_iou`.
 ID_DEVIATIONS = 10  # Log-likelihoods are scaled so that this many deviations, about their median, fill [-1, 0].
 
 
@@ -33,20 +33,20 @@ def _mean_over(values: Tensor, mask: Tensor) -> Tensor:
 
 
 def assign_labels(proposals: Proposals, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For (Q, G, 2) labels padded with [0, 0]: each proposal's best IoU, that label's index, and the positive set.
-
-    A proposal is positive from POSITIVE_IOU up, and each label's best proposal always is.
+    """For (Q, G, 2) labels padded with [0, 0]: each proposal's best IoU, that label's index, and whether it is
+    the best proposal for some label, which makes it positive whatever its IoU.
     """
     overlaps = temporal_iou(proposals.spans, labels) * proposals.valid[..., None]
     iou, nearest = overlaps.max(2)
     best = ((overlaps == overlaps.amax(1, keepdim=True)) & (overlaps > 0)).any(2)
-    return iou, nearest, (iou >= POSITIVE_IOU) | best
+    return iou, nearest, best
 
 
 def grounding_losses(grounding: Grounding, video: Tensor, labels: Tensor, recipe: Recipe) -> dict[str, Tensor]:
     """Each term, and their weighted sum as `loss`. `labels` are (Q, G, 2) rows; a negative query has only padding."""
     proposals = grounding.proposals
-    iou, nearest, positive = assign_labels(proposals, labels)
+    iou, nearest, best = assign_labels(proposals, labels)
+    positive = (iou >= POSITIVE_IOU) | best
     logits = proposals.cosine_logits.float()
     unlabeled = proposals.valid & ~positive
     if recipe.pul:
@@ -64,8 +64,7 @@ def grounding_losses(grounding: Grounding, video: Tensor, labels: Tensor, recipe
         present = labels[:, 0, 1] > 0
         terms["vqm"] = recipe.vqm_weight, matching_loss(grounding.match, video, present, recipe.vqm_temperature)
     if recipe.quality:
-        low, high = QUALITY_RAMP
-        target = ((iou - low) / (high - low)).clamp(0, 1).maximum(positive / 2)
+        target = (1 + (iou - recipe.quality_iou) / QUALITY_RAMP).clamp(0, 1).maximum(best / 2)
         errors = F.binary_cross_entropy_with_logits(proposals.logits.float(), target, reduction="none")
         terms["quality"] = 1.0, (errors * proposals.valid).sum() / (target.sum() + len(target))
     total = torch.stack([weight * term for weight, term in terms.values()]).sum()

@@ -14,9 +14,12 @@ from openvmr.training.loop import Schedule
 class Recipe(ModelSettings, Schedule):
     """Every setting of a run. The defaults are the default recipe's. docs/training.md describes each."""
 
+    learning_rate: float = setting(4e-3, high=1)
+    weight_decay: float = 0.5
     batch_size: int = setting(128, low=1)
     queries_per_video: int = setting(8, low=1)
     drawn_negatives: float = setting(0.0, high=1)
+    quality_iou: float = setting(0.7, low=0.4, high=1)
     pul: bool = True
     pu_weight: float = 0.02
     regression_weight: float = 0.7
@@ -35,7 +38,6 @@ RECIPES: dict[str, dict[str, Any]] = {
     "paper": {
         "paired": False,
         "word_gru": True,
-        "rows": 64,
         "width": 128,
         "proposals_per_row": 6,
         "video_dropout": 0.0,
@@ -46,7 +48,6 @@ RECIPES: dict[str, dict[str, Any]] = {
         "flow_hidden": 0,
         "wording": False,
         "video_evidence": False,
-        "queries_per_video": 1,
         "pu_weight": 0.7,
         "epochs": 200,
         "learning_rate": 8e-4,
@@ -62,7 +63,18 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 #: What the default recipe changes when it builds on the untrained search, whose encoder already matches the two.
-PAIRED: dict[str, Any] = {"vqm": False, "nms": 0.1, "width": 32, "epochs": 20, "patience": 4, "drawn_negatives": 0.5}
+PAIRED: dict[str, Any] = {
+    "vqm": False,
+    "nms": 0.1,
+    "quality_iou": 1.0,
+    "regression_weight": 0.0,
+    "learning_rate": 5e-3,
+    "weight_decay": 0.05,
+    "width": 32,
+    "epochs": 10,
+    "patience": 3,
+    "drawn_negatives": 0.5,
+}
 
 
 def make_recipe(

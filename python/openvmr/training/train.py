@@ -30,7 +30,7 @@ from openvmr.training.loop import fit, seeded
 from openvmr.training.presence import calibrate_presence
 from openvmr.training.processes import choose_device, on_first
 from openvmr.training.recipes import Recipe, make_recipe
-from openvmr.training.runs import fingerprint, open_run
+from openvmr.training.runs import Record, Run, fingerprint, open_run
 
 logger = logging.getLogger(__name__)
 
@@ -105,8 +105,7 @@ def train(
         fit_familiarity(
             model.familiarity, sentences, familiar, held_out.positives().texts, source, chosen, run, outside
         )
-        margin = _SCORE_DEVIATION / math.sqrt(len(held_out.positives().rows)) if model.matcher or start else None
-        kept = fit(model.to(run.device).network, task, chosen, run, "grounding", start_margin=margin)
+        kept = _fit_network(task, run, fine_tuning=start is not None)
 
         def finish() -> dict[str, Any]:
             examined, _, evidence = task.examine(model.network)
@@ -116,7 +115,7 @@ def train(
                 "text": _describe_text(model, word_vectors),
                 "rows": describe_timing(spec.stride, spec.window),
                 "sentences": {"train": len(train_rows), "validation": len(val_rows)},
-                "epoch": kept["epoch"],
+                "kept": kept["kept"],
                 "validation": {name[4:]: value for name, value in kept.items() if name.startswith("val_")},
                 "presence": calibrate_presence(model, examined, evidence),
             }
@@ -238,6 +237,23 @@ def _fit_inputs(task: GroundingTask) -> None:
         summaries.append(clip.summary)
     sentences = torch.stack([example.text.vector for example in task.train])
     task.model.network.fit_inputs(torch.cat(rows), torch.cat(summaries), sentences)
+
+
+def _fit_network(task: GroundingTask, run: Run, *, fine_tuning: bool) -> Record:
+    """Weights that are already useful are kept unless training clearly beats them. Returns the kept epoch's record."""
+    network, paired = task.model.to(run.device).network, task.model.matcher is not None
+    held_out = sum(example.present for example in task.held_out)
+    margin = _SCORE_DEVIATION / math.sqrt(held_out) if paired or fine_tuning else None
+    kept: Record = {}
+    for stage in ("boundaries", "grounding") if paired and not fine_tuning else ("grounding",):
+        network.appearance = stage == "grounding"
+        record = fit(network, task, task.recipe, run, stage, start_margin=margin)
+        if record["epoch"] or not kept:
+            kept = {
+                **record,
+                "kept": f"epoch {record['epoch']} of {stage}" if record["epoch"] else "the starting weights",
+            }
+    return kept
 
 
 def _describe_text(model: TrainedModel, word_vectors: str | Path | None) -> str:

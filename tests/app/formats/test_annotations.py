@@ -1,0 +1,176 @@
+import json
+
+import pytest
+
+from openvmr import OpenVMRError
+from openvmr.formats.annotations import Annotation, read_annotations, read_durations, write_annotations
+from openvmr.formats.tables import parse_time
+
+ROW = {"qid": 7, "query": "A dog swims.", "vid": "xy_z_60.0_210.0", "duration": 150}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_content(content, **options):
+        path = tmp_path / "labels"
+        if isinstance(content, list):
+            content = "".join(json.dumps(record) + "\n" for record in content)
+        elif isinstance(content, dict):
+            content = json.dumps(content, indent=1)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_annotations(path, **options)
+
+    return read_content
+
+
+@pytest.mark.parametrize(
+    ("content", "qid", "vid", "duration"),
+    [
+        ("AB12C 5.0 10##a leek, rinsed.\n", 0, "AB12C", None),
+        (
+            {"s9.avi": {"fps": 29.4, "num_frames": 2940, "timestamps": [[147, 294]], "sentences": ["a leek, rinsed."]}},
+            0,
+            "s9.avi",
+            100,
+        ),
+        (
+            {"v_a": {"duration": 60.0, "fps": 25, "timestamps": [[5, 10]], "sentences": [" a leek, rinsed."]}},
+            0,
+            "v_a",
+            60,
+        ),
+        (
+            {"A": {"duration": 30, "sts": [{"id": "Z-1", "sentence": "a leek, rinsed.", "timestamp": [5, 10]}]}},
+            "Z-1",
+            "A",
+            30,
+        ),
+        ([{**ROW, "query": "a leek, rinsed.", "relevant_windows": [[5, 10]], "moment": {}}], 7, ROW["vid"], 150),
+        ('video,start,end,sentence\nmy clip.mp4,5,0:00:10,"a leek, rinsed."\n', 0, "my clip.mp4", None),
+    ],
+    ids=["charades", "tacos", "activitynet", "charades-rf", "qvhighlights", "sheet"],
+)
+def test_each_layout(read, content, qid, vid, duration):
+    (row,) = read(content)
+    assert (row.qid, row.vid, row.query, row.present) == (qid, vid, "a leek, rinsed.", True)
+    assert row.duration == pytest.approx(duration)
+    assert row.windows[0] == pytest.approx((5, 10))
+
+
+@pytest.mark.parametrize(
+    ("labels", "present"),
+    [
+        ({"relevant_windows": []}, False),
+        ({"relevant_windows": [[0, 0]]}, False),
+        ({"relevant_windows": [[0.0, 0.001]], "no_answer": True}, False),
+        ({"relevant_windows": [[200, 210]]}, True),
+        ({}, None),
+    ],
+)
+def test_negatives_are_decided_before_clipping(read, labels, present):
+    (row,) = read([ROW | labels])
+    assert (row.present, row.windows) == (present, ())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffvideo,start,end,sentence\r\ncafé,65.5,70,a dog\r\n",
+        "sep=;\nMy labels;;;\n\nVideo ;Start (s);End (s);Sentence\n;;;\ncafé;65,5;70;a dog\n",
+        "Sentence\tEnd_Time\tNotes\tFile name\tstart-time\na  dog\t0:01:10\tx\tcafe\u0301\t1:05.5\n",
+        'video, start, end, query,,\n"café" , 12:01:05.5 AM, 70 s, "a\ndog",,\n',
+    ],
+)
+def test_sheets_as_people_save_them(read, text):
+    assert read(text) == [Annotation(0, "café", "a dog", None, ((65.5, 70.0),), True)]
+
+
+def test_a_sheet_marks_negatives_and_leaves_blanks_unlabelled(read):
+    rows = read("video,start,end,sentence\na,absent,,a cat\na,,,a dog\n")
+    assert [row.present for row in rows] == [False, None]
+
+
+@pytest.mark.parametrize(
+    ("cell", "seconds"), [("1,234.5", 1234.5), ("1.234,5", 1234.5), ("90:00", 5400), ("0,250", 0.25)]
+)
+def test_times(cell, seconds):
+    assert parse_time(cell) == seconds
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"vid": "a", "query": "b"}\n\n{"vid": \n', "line 4: bad JSON"),
+        ([ROW, {"vid": "a"}], "line 2: the field 'query' is missing"),
+        ([ROW | {"relevant_windows": [[1, float("nan")]]}], "line 1: an end should be a finite number"),
+        ([ROW | {"relevant_windows": [1, 2]}], r"should be \[start, end\]"),
+        ([ROW, ROW | {"query": "other"}], "line 2: qid 7 .* other contents at .*line 1"),
+        ({"v": {"duration": 9, "timestamps": [], "sentences": ["a"]}}, "key 'v': 1 sentences but 0 timestamps"),
+        ('{"v": {"duration": 1}, "v": {"duration": 2}}', "occurs twice"),
+        ("A 1 2##fine\nA 1##short\n", "line 2: expected"),
+        ("video;start;end;sentence\na;1,234;2000;b\n", "line 2: .*ambiguous"),
+        ("video,start,end,sentence\na,1,2,b, and c\n", "line 2: 5 cells under 4"),
+        ('video,start,end,sentence\na,1,2,"b\na,3,4,c\n', "line 2: a quotation mark"),
+        ("video,start,end,sentence\na,1:75,2,b\n", "'1:75' is not a time"),
+        ("a,1,2,b\n", "no header row"),
+        ("video,start,end,sentence\né,1,2,b\n".encode("cp1252"), "not UTF-8"),
+        ("\n", "no annotations"),
+    ],
+)
+def test_malformed_input_names_its_place(read, content, message):
+    with pytest.raises(OpenVMRError, match=message):
+        read(content)
+
+
+def test_labels_past_the_end_are_clipped_and_reversed_ones_dropped_in_one_warning(read, caplog):
+    text = "A 2 9.5##one\nA 9 7##two\n"
+    rows = read(text, duration_of={"A": 8.0}.get)
+    assert [(row.qid, row.windows, row.present) for row in rows] == [(0, ((2, 8),), True), (1, (), True)]
+    (warning,) = caplog.messages
+    assert "clipped to the video: 1" in warning and "outside the video: 1" in warning
+    assert read(text, duration_of={"A": 8.0}.get, clip=False)[0].windows == ((2, 9.5),)
+
+
+def test_rows_survive_writing(read, tmp_path):
+    labels = [{"relevant_windows": [[0, 0]]}, {"relevant_windows": [[9, 7]]}, {"relevant_windows": [[1, 2]]}, {}]
+    rows = read([ROW | {"qid": qid} | label for qid, label in zip([1, "2", 3, 4], labels, strict=True)])
+    write_annotations(tmp_path / "out.jsonl", rows + rows[:1])
+    assert read_annotations(tmp_path / "out.jsonl") == rows + rows[:1]
+    assert '"relevant_windows": []' in (tmp_path / "out.jsonl").read_text()
+
+
+def test_durations(tmp_path):
+    (tmp_path / "a.csv").write_text('id,script,length\nA,"x, y",16.5\n')
+    (tmp_path / "b.json").write_text('{"B": 3, "C": {"duration": 4.5}}')
+    assert read_durations([tmp_path / "a.csv", tmp_path / "b.json"]) == {"A": 16.5, "B": 3, "C": 4.5}
+
+
+@pytest.mark.parametrize(
+    ("name", "positives", "negatives"),
+    [
+        ("activitynet_captions/val.json", 17505, 0),
+        ("activitynet_captions/test.json", 17031, 0),
+        ("charades_rf/charades_sta_val2.0.json", 1860, 1860),
+        ("charades_rf/charades_sta_test2.0.json", 1860, 1860),
+        ("charades_sta/charades_sta_train.txt", 12408, 0),
+        ("charades_sta/charades_sta_test.txt", 3720, 0),
+        ("moment_of_untruth/charades_pos_test.jsonl", 3720, 0),
+        ("moment_of_untruth/charades_id_neg_test.jsonl", 0, 3720),
+        ("moment_of_untruth/charades_ood_neg_test.jsonl", 0, 3720),
+        ("moment_of_untruth/qvhl_id_neg_val.jsonl", 0, 1550),
+        ("moment_of_untruth/qvhl_ood_neg_val.jsonl", 0, 1550),
+        ("qvhighlights/highlight_val_release.jsonl", 1550, 0),
+        ("qvhighlights/highlight_test_with_gt.jsonl", 1542, 0),
+        ("tacos/val.json", 4436, 0),
+        ("tacos/test.json", 4001, 0),
+    ],
+)
+def test_public_files(shared, name, positives, negatives):
+    kinds = [row.present for row in read_annotations(shared / "data/annotations" / name)]
+    assert (kinds.count(True), kinds.count(False), len(kinds)) == (positives, negatives, positives + negatives)
+
+
+def test_charades_is_clipped_by_its_csv(shared, caplog):
+    folder = shared / "data/annotations/charades_sta"
+    read_annotations(folder / "charades_sta_test.txt", duration_of=read_durations(folder / "Charades_v1_test.csv").get)
+    assert "clipped to the video: 562" in caplog.text

@@ -1,0 +1,82 @@
+"""From a user's videos and spreadsheet to a model that `find` uses."""
+
+import json
+
+import pytest
+
+import openvmr
+from openvmr import OpenVMRError
+from openvmr.media.cache import calibration_path
+
+SHOWN = ["red", "green", "blue", "yellow"]
+
+
+@pytest.fixture
+def own(colours, colour_video, command, tmp_path):
+    lines = ["Video;Start;End;Sentence"]
+    for index in range(8):
+        colour, start = SHOWN[index % 4], 4 + 2 * index
+        colour_video(f"videos/day {index}.mp4", 30, {colour: [(start, start + 8)]}, rate=1)
+        lines.append(f"day {index}.mp4;0:00:{start:02};0:00:{start + 8:02};something {colour}")
+    (tmp_path / "labels.csv").write_text("\n".join(lines))
+    assert command("extract", tmp_path / "videos", "--out", tmp_path / "store")[0] == 0
+    return tmp_path / "labels.csv", tmp_path / "store"
+
+
+def test_a_little_data_does_not_hurt(own, colour_video, command, tmp_path):
+    report = openvmr.train(*own, tmp_path / "model")
+    assert "calibration is kept" in report["presence"]
+    colour_video("new/short.mp4", 1, rate=1)
+    colour_video("new/long.mp4", 600, {"red": [(100, 110), (520, 530)], "white": [(200, 300)]}, rate=1)
+    for sentence in ("red", "a white wall", "blue"):
+        plain, trained = (openvmr.find(tmp_path / "new", sentence, model=model) for model in (None, tmp_path / "model"))
+        assert trained.probability == pytest.approx(plain.probability)
+        assert [(m.video, m.start, m.end) for m in trained.moments] == [
+            (m.video, m.start, m.end) for m in plain.moments
+        ]
+    status, out, _ = command("find", tmp_path / "new", "red", "--model", tmp_path / "model", "--json")
+    assert status == 0 and sorted((m["start"], m["end"]) for m in json.loads(out)["moments"]) == [
+        (100, 110),
+        (520, 530),
+    ]
+
+
+def test_a_model_keeps_the_calibration_that_it_was_trained_on(own, tmp_path):
+    openvmr.train(*own, tmp_path / "model", settings={"epochs": 1})
+    before = openvmr.predict(*own, model=tmp_path / "model")
+    calibration_path("colours").unlink()
+    assert openvmr.predict(*own, model=tmp_path / "model") == before
+    assert openvmr.predict(*own)[0].exist_score is None
+
+
+def test_an_encoder_without_a_calibration_trains(own, tmp_path):
+    calibration_path("colours").unlink()
+    openvmr.train(*own, tmp_path / "model", settings={"epochs": 2})
+    predictions = openvmr.predict(*own, model=tmp_path / "model")
+    assert openvmr.evaluate(own[0], predictions, features=own[1])["R1@0.7"] == 100
+
+
+def test_training_learns_the_users_own_idea_of_a_moment(own, tmp_path):
+    """The labels begin 6 s before the colour does, which the untrained search cannot know."""
+    labels, store = own
+    rows = [f"day {i},{2 * i - 2},{2 * i + 12},{SHOWN[i % 4]} {take}" for i in range(1, 8) for take in range(10)]
+    labels.write_text("\n".join(["video,start,end,sentence", *rows]))
+    openvmr.train(labels, store, tmp_path / "model", settings={"batch_size": 8, "epochs": 30, "patience": 0})
+    found = [openvmr.predict(labels, store, model=model) for model in (None, tmp_path / "model")]
+    untrained, trained = (openvmr.evaluate(labels, predictions)["R1@0.7"] for predictions in found)
+    assert untrained == 0 and trained > 70
+
+
+def test_predict_without_a_model_is_find(own, small, tmp_path):
+    first = openvmr.predict(*own)[0]
+    answer = openvmr.find(tmp_path / "videos/day 0.mp4", first.query)
+    assert first.windows[0][:2] == (answer.moments[0].start, answer.moments[0].end)
+    assert first.exist_score == pytest.approx(answer.probability)
+    with pytest.raises(OpenVMRError, match="must name its encoder"):
+        openvmr.predict(small.test, small.features)
+
+
+def test_a_store_of_another_stride_is_refused(own, tmp_path):
+    openvmr.train(*own, tmp_path / "model", settings={"epochs": 1})
+    with pytest.raises(OpenVMRError, match=r"stride of 1.0, but the model needs 2"):
+        openvmr.predict(own[0], openvmr.FeatureStore(own[1], stride=1), model=tmp_path / "model")
