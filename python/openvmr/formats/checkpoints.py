@@ -5,7 +5,8 @@ safetensors file with its JSON in the header, so that a kill cannot separate the
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,16 @@ def load_model(folder: str | Path, kind: str) -> tuple[dict[str, Any], dict[str,
     about = read_json(file)
     _check(about, kind, file)
     return about, _read(Path(folder, WEIGHTS_FILE))[0]
+
+
+@contextmanager
+def fitting_together(folder: str | Path) -> Iterator[None]:
+    """Turn what goes wrong while building a model from `load_model`'s result into an error that names the folder."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise OpenVMRError(f"The model in {folder} is damaged: its files do not fit together ({cause}).") from None
 
 
 def save_state(path: Path, about: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:

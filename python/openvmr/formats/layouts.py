@@ -72,7 +72,7 @@ def _entry(place: str, qid: Any, vid: Any, query: Any, duration: Any, windows: l
     )
 
 
-def _window(pair: Any, per_second: float = 1.0) -> Window:
+def as_window(pair: Any, per_second: float = 1.0) -> Window:
     if not isinstance(pair, list) or len(pair) != 2:
         raise ValueError(f"a window should be [start, end], found {pair!r:.60}")
     return as_number(pair[0], "a start") / per_second, as_number(pair[1], "an end") / per_second
@@ -89,7 +89,7 @@ def _record(place: str, record: Any) -> Entry:
     """QVHighlights' JSON Lines, with the three spellings of a negative."""
     with located(place):
         written = as_object(record).get("relevant_windows")
-        windows = None if written is None else [_window(pair) for pair in as_list(written, "relevant_windows")]
+        windows = None if written is None else [as_window(pair) for pair in as_list(written, "relevant_windows")]
         if _no_answer(record) or windows == [(0.0, 0.0)]:
             windows = []
         return _entry(place, record.get("qid"), record["vid"], record["query"], record.get("duration"), windows)
@@ -109,11 +109,11 @@ def _video(place: str, vid: str, video: Any) -> list[Entry]:
         if len(sentences) != len(times):
             raise ValueError(f"{len(sentences)} sentences but {len(times)} timestamps")
         pairs = zip(sentences, times, strict=True)
-        return [_entry(place, None, vid, sentence, duration, [_window(pair, per_second)]) for sentence, pair in pairs]
+        return [_entry(place, None, vid, sentence, duration, [as_window(pair, per_second)]) for sentence, pair in pairs]
 
 
 def _charades_rf(place: str, vid: str, duration: Any, item: dict[str, Any]) -> Entry:
-    windows = [] if _no_answer(item) else [_window(item["timestamp"])]
+    windows = [] if _no_answer(item) else [as_window(item["timestamp"])]
     return _entry(place, item.get("id"), vid, item["sentence"], duration, windows)
 
 
@@ -122,7 +122,7 @@ def _charades(place: str, line: str) -> Entry:
         match = _CHARADES_LINE.fullmatch(line)
         if not match:
             raise ValueError(f"expected 'VIDEO START END##sentence', found {line!r:.60}")
-        return _entry(place, None, match[1], match[4], None, [_window([match[2], match[3]])])
+        return _entry(place, None, match[1], match[4], None, [as_window([match[2], match[3]])])
 
 
 def _sheet(text: str, path: str | Path) -> Iterator[Entry]:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from openvmr.data.queries import Prior, Queries
 from openvmr.errors import OpenVMRError
-from openvmr.formats.checkpoints import load_model, save_model
+from openvmr.formats.checkpoints import fitting_together, load_model, save_model
 from openvmr.formats.settings import with_settings
 from openvmr.formats.stores import FeatureStore, StoreInfo, TextStore
 from openvmr.model.config import ModelSettings, ModelSpec
@@ -128,7 +128,7 @@ class TrainedModel(nn.Module):
     @classmethod
     def load(cls, folder: str | Path) -> "TrainedModel":
         about, weights = load_model(folder, KIND)
-        try:
+        with fitting_together(folder):
             fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in about["spec"].items()}
             spec, matcher = ModelSpec(**fields), None
             if spec.text == "paired":
@@ -138,7 +138,4 @@ class TrainedModel(nn.Module):
             with torch.random.fork_rng(devices=[]):
                 model = cls(with_settings(ModelSettings(), about["settings"]), spec, matcher)
             model.load_state_dict(weights)
-        except (KeyError, TypeError, AttributeError, RuntimeError) as error:
-            cause = " ".join(str(error).split())[:200]
-            raise OpenVMRError(f"The model in {folder} is damaged: its files do not fit together ({cause}).") from None
         return model.eval().requires_grad_(False)
