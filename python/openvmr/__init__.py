@@ -7,7 +7,10 @@ from openvmr.errors import OpenVMRError
 
 if TYPE_CHECKING:
     from openvmr.evaluation.evaluate import evaluate
+    from openvmr.evaluation.evaluate_actions import evaluate_actions
     from openvmr.formats.stores import FeatureStore
+    from openvmr.localization.predict import predict_actions
+    from openvmr.localization.train import train_actions
     from openvmr.media.encoder import register_encoder
     from openvmr.media.files import Skipped
     from openvmr.search.answer import Answer, Moment
@@ -28,14 +31,17 @@ __all__ = [
     "calibrate",
     "cut_clips",
     "evaluate",
+    "evaluate_actions",
     "extract",
     "find",
     "index",
     "open_set",
     "predict",
+    "predict_actions",
     "register_encoder",
     "serve",
     "train",
+    "train_actions",
 ]
 
 # Each name loads when it is first used, so that `openvmr --help` does not wait for torch.
@@ -55,6 +61,9 @@ _HOMES = {
     "index": "search.api",
     "register_encoder": "media.encoder",
     "serve": "web.server",
+    "evaluate_actions": "evaluation.evaluate_actions",
+    "predict_actions": "localization.predict",
+    "train_actions": "localization.train",
 }
 
 

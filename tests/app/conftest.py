@@ -48,7 +48,7 @@ class Colours:
 
 def colour_calibration():
     """The shipped rule for where moments end, with a probability from the peak cosine alone."""
-    calibration = Calibration(len(PALETTE) + 1).requires_grad_(False)
+    calibration = Calibration(torch.eye(len(PALETTE) + 1)).requires_grad_(False)
     calibration.end_head = Calibration.load(SHIPPED).end_head
     calibration.match_head.weight.zero_()[0, 0] = 10
     calibration.match_head.bias.fill_(-5)

@@ -14,7 +14,8 @@ from openvmr.media.encoder import PairedEncoder
 CHUNK_ROWS = 32  # Chunks share nothing, so a run resumed at a chunk's start equals one that never stopped.
 _BATCH = 8 if not torch.cuda.is_available() else CHUNK_ROWS
 _CELL = 4  # Pictures are compared by the means of cells of this many pixels a side, which averages noise away.
-_UNCHANGED = 10.0  # The most that any cell may differ, out of 255.
+_UNCHANGED = 0.07  # The most that any cell may differ, as a share of the picture's own contrast.
+_NOISE = 6.0  # Out of 255; a smaller difference never counts.
 
 
 def embed_chunks(pictures: Iterable[np.ndarray], encoder: PairedEncoder) -> Iterator[np.ndarray]:
@@ -37,10 +38,13 @@ def embed_chunks(pictures: Iterable[np.ndarray], encoder: PairedEncoder) -> Iter
 def _distinct(frames: Tensor) -> tuple[list[int], list[int]]:
     """The frames to embed, and for every frame its place among those."""
     cells = F.avg_pool2d(frames.permute(0, 3, 1, 2).float(), _CELL).flatten(1)
+    tolerance = (_UNCHANGED * (cells.amax(1) - cells.amin(1))).clamp(min=_NOISE)
     distinct, source = [0], [0]
     for index in range(1, len(frames)):
         difference, nearest = (cells[distinct] - cells[index]).abs_().amax(1).min(0)
-        if difference > _UNCHANGED:
+        if difference > tolerance[index]:
+            source.append(len(distinct))
             distinct.append(index)
-        source.append(len(distinct) - 1 if difference > _UNCHANGED else int(nearest))
+        else:
+            source.append(int(nearest))
     return distinct, source

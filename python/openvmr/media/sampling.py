@@ -13,6 +13,7 @@ from openvmr.media.video import Orientation, UnreadableVideo, open_video
 logger = logging.getLogger(__name__)
 
 MAX_HOURS = 500  # Past this, a timestamp is damaged.
+_EPSILON = 1e-6  # Seconds. A frame that starts exactly at a sample is the one shown.
 _SLIVER = 0.25  # A tail under this share of a stride joins the row before it.
 
 
@@ -30,12 +31,12 @@ class Samples:
         row = self.first_row
         shown: Any = None
         with open_video(self.path) as video:
-            for time, frame in video.decode(max(0, row - 1) * self.stride):
+            for time, frame in video.decode(max(0, row - 1) * self.stride, last_sample=self._last_sample):
                 if time > MAX_HOURS * 3600:
                     raise UnreadableVideo(self.path, f"it runs past the limit of {MAX_HOURS} hours")
                 if shown is None:
                     shown, orientation = frame, Orientation.of(frame)  # type: ignore[arg-type]
-                due = math.ceil(time / self.stride - 0.5 - 1e-6) - row
+                due = self._rows_before(time) - row
                 if due > 0:
                     yield from _repeat(orientation.picture(shown, self.size, self.size), due)
                     row += due
@@ -47,6 +48,12 @@ class Samples:
             self._warn_if_cut_short(video.stated_seconds)
             rows = max(1, math.ceil(min(self.duration, MAX_HOURS * 3600) / self.stride - _SLIVER))
             yield from _repeat(orientation.picture(shown, self.size, self.size), rows - row)
+
+    def _rows_before(self, time: float) -> int:
+        return math.ceil((time - _EPSILON) / self.stride - 0.5)
+
+    def _last_sample(self, time: float) -> float:
+        return (self._rows_before(time) - 0.5) * self.stride + _EPSILON
 
     def _warn_if_cut_short(self, stated: float | None) -> None:
         if stated and self.duration < 0.9 * stated - self.stride:

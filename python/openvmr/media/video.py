@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from openvmr.errors import OpenVMRError
+from openvmr.media.packets import needed_packets
 
 if TYPE_CHECKING:
     from av import AudioFrame, Packet, VideoFrame
@@ -91,18 +92,20 @@ class Video:
         width, height = (max(2, 2 * round(side * scale / 2)) for side in size)
         return (height, width) if Orientation.of(frame).transpose else (width, height)
 
-    def decode(self, start: float = 0.0, *, sound: Any = None) -> Iterator[tuple[float, VideoFrame | AudioFrame]]:
-        """Frames with their times, from the last key frame before `start`; those of the stream `sound` too."""
-        from av import FFmpegError
+    def decode(
+        self, start: float = 0.0, *, sound: Any = None, last_sample: Callable[[float], float] | None = None
+    ) -> Iterator[tuple[float, VideoFrame | AudioFrame]]:
+        """Frames with their times, from the last key frame before `start`.
 
+        Args:
+            sound: an audio stream whose frames to give too.
+            last_sample: if given, frames that no sample needs may be left out; see `needed_packets`.
+        """
+        packets = self._packets([self.stream, *([sound] if sound else [])], start)
         expected = 0.0
-        for packet in self._packets([self.stream, *([sound] if sound else [])], start):
-            stream: Any = packet.stream
-            try:
-                frames: list[Any] = packet.decode()
-            except FFmpegError:  # Players skip a damaged packet too.
-                continue
-            for frame in frames:
+        for packet in needed_packets(packets, self._shown_at, last_sample) if last_sample else packets:
+            stream: Any = self.stream if packet is None else packet.stream
+            for frame in _decoded(stream, packet):
                 time = expected if frame.pts is None else float(frame.pts * stream.time_base) - self._origin
                 if stream is self.stream:
                     expected = time + self.frame_seconds
@@ -150,6 +153,19 @@ class Video:
             if arrived:
                 break
         return itertools.chain(held, packets)
+
+
+def _decoded(stream: Any, packet: Packet | None) -> list[Any]:
+    """The frames that a packet completes. None takes the frames still held, and resets the decoder."""
+    from av import FFmpegError
+
+    try:
+        return stream.decode(packet)
+    except FFmpegError:  # Players skip a damaged packet too.
+        return []
+    finally:
+        if packet is None:
+            stream.codec_context.flush_buffers()
 
 
 @contextmanager

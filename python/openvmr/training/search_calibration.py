@@ -20,14 +20,15 @@ from openvmr.model.untrained import Calibration, Matcher, Reel
 from openvmr.model.untrained.calibration import Cloud
 from openvmr.model.untrained.growth import end_features
 from openvmr.training.search_calibration_data import Clip, cut_clips, edited_scene, nonsense, questions, uncut_scene
+from openvmr.training.search_calibration_things import THINGS
 from openvmr_ext import temporal_iou
 
 logger = logging.getLogger(__name__)
 
 FEWEST_CLIPS = 20
-_SCENES = 20_000
+_SCENES = 60_000
 _UNCUT_SHARE = 0.3
-_REELS = {1: 1000, 2: 200, 4: 100, 8: 100, 16: 40, 40: 40, 100: 16, 250: 6}  # Clips in a reel: how many such reels.
+_REELS = {1: 2000, 2: 300, 4: 200, 8: 200, 16: 80, 40: 70, 100: 25, 250: 8}  # Clips in a reel: how many such reels.
 _WINDOWS = 10
 
 Embeddings = Mapping[str, Tensor]
@@ -60,14 +61,14 @@ def fit_calibration(clips: Sequence[Clip], encoder: PairedEncoder, seed: int = 0
         raise OpenVMRError(f"calibration needs at least {FEWEST_CLIPS} different annotated moments, not {len(clips)}")
     rng = random.Random(seed)
     noise = nonsense(rng, min(200, len(clips)))
-    sentences = sorted({text for clip in clips for text in clip.captions + clip.keywords} | set(noise))
+    sentences = sorted({text for clip in clips for text in clip.captions + clip.keywords} | {*noise, *THINGS})
     text = {
         sentence: encoder.embed_sentences([sentence])[0]
         for sentence in tqdm(sentences, "Embedding sentences", mininterval=2)
     }
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        calibration = Calibration(clips[0].rows.shape[1])
+        calibration = Calibration(torch.stack([text[thing] for thing in THINGS]))
         _fit_statistics(calibration, clips, text, noise)
         logger.info("Fitting where moments end")
         _fit_ends(calibration, clips, text, rng)
@@ -102,14 +103,23 @@ def _fit_cloud(cloud: Cloud, members: Tensor) -> None:
 def _fit_ends(calibration: Calibration, clips: Sequence[Clip], text: Embeddings, rng: random.Random) -> None:
     examples = [_end_examples(calibration, clips, text, rng) for _ in range(_SCENES)]
     features, ends = (torch.cat(part) for part in zip(*examples, strict=True))
-    steps = _SCENES // 3
-    optimizer = torch.optim.AdamW(calibration.end_head.parameters(), weight_decay=0.05)
+    centre, spread = features.mean(0), features.std(0).clamp(min=1e-3)
+    features, steps = (features - centre) / spread, _SCENES // 3
+    optimizer = torch.optim.AdamW(calibration.end_head.parameters(), weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps)
     for batch in torch.randint(len(ends), (steps, 512)):
         optimizer.zero_grad()
         F.binary_cross_entropy_with_logits(calibration.end_head(features[batch]), ends[batch]).backward()
         optimizer.step()
         schedule.step()
+    _absorb(calibration.end_head[0], centre, spread)
+
+
+def _absorb(layer: nn.Module, centre: Tensor, spread: Tensor) -> None:
+    """Make a linear layer that was fitted on standardised features take them raw."""
+    weight, bias = layer.get_parameter("weight").data, layer.get_parameter("bias").data
+    weight /= spread
+    bias -= weight @ centre
 
 
 def _end_examples(
@@ -119,18 +129,20 @@ def _end_examples(
     clip = rng.choice(clips)
     query = text[rng.choice(clip.keywords if clip.keywords and rng.random() < 0.15 else clip.captions)]
     if rng.random() < _UNCUT_SHARE:
-        scene = uncut_scene(clip, query, float(calibration.match_height), clips, rng)
+        scene = uncut_scene(clip, query, calibration, clips, rng)
     else:
         scene = edited_scene(clip, clips, rng)
     heights = calibration.heights(scene.rows @ query, query)
     first, end = scene.span
     seed = first + int(heights[first:end].argmax())
-    extent, room = torch.tensor([[seed - first], [end - 1 - seed]]), torch.tensor([[seed], [len(heights) - 1 - seed]])
-    steps = torch.arange(int(extent.max()) + 1)
+    extent = torch.tensor([[seed - first], [end - 1 - seed]])
+    room = torch.tensor([[seed], [len(heights) - 1 - seed]])
+    overrun = torch.tensor(scene.margins)[:, None].clamp(max=3)  # A walk that missed the end should stop at once.
+    steps = torch.arange(int((extent + overrun).max()))
     reel = Reel.of([scene.rows], calibration.usual_distance)
     features = end_features(reel, heights, torch.tensor([seed, seed]), torch.tensor([-1, 1]), len(steps))
-    walked = (steps <= extent) & (steps < room)
-    return features[walked], (steps == extent)[walked].float()
+    walked = steps < room.minimum(extent + overrun)
+    return features[walked], (steps >= extent)[walked].float()
 
 
 def _fit_matches(
@@ -163,8 +175,7 @@ def _fit_matches(
         return total.detach()
 
     optimizer.step(loss)
-    head.weight.data /= spread
-    head.bias.data -= head.weight.data @ centre
+    _absorb(head, centre, spread)
 
 
 def _match_examples(
@@ -173,7 +184,7 @@ def _match_examples(
     """For each query: its windows' evidence, which of them are right, and whether it is present at all."""
     examples = []
     for size, reels in _REELS.items():
-        for _ in range(min(reels, 4 * len(clips) // size) if size <= 0.75 * len(clips) else 0):
+        for _ in range(min(reels, 8 * len(clips) // size) if size <= 0.75 * len(clips) else 0):
             shuffled = rng.sample(clips, len(clips))
             shown, others = shuffled[:size], shuffled[size:]
             reel = matcher.prepare([torch.cat([clip.rows for clip in shown])])

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from openvmr.data.timeline import Timeline
 from openvmr.formats.annotations import Annotation
 from openvmr.formats.stores import FeatureStore
+from openvmr.model.untrained import Calibration
 
 _SHORT_SHARE, _NONSENSE_SHARE, _LOOKALIKE_SHARE = 0.4, 0.08, 0.15
 _FUNCTION_WORDS = frozenset(
@@ -41,10 +42,11 @@ class Clip:
 
 @dataclass(frozen=True)
 class Scene:
-    """Rows in which the rows `span`, [first, last + 1), are a moment."""
+    """Rows in which the rows `span`, [first, last + 1), are a moment, with `margins` rows of background around it."""
 
     rows: Tensor
     span: tuple[int, int]
+    margins: tuple[int, int] = (1, 1)
 
 
 def cut_clips(annotations: Sequence[Annotation], store: FeatureStore) -> list[Clip]:
@@ -97,29 +99,36 @@ def edited_scene(clip: Clip, clips: Sequence[Clip], rng: random.Random) -> Scene
     return Scene(torch.cat([before, rows, neighbour()]), (len(before), len(before) + len(rows)))
 
 
-def uncut_scene(clip: Clip, query: Tensor, match_height: float, clips: Sequence[Clip], rng: random.Random) -> Scene:
+def uncut_scene(
+    clip: Clip, query: Tensor, calibration: Calibration, clips: Sequence[Clip], rng: random.Random
+) -> Scene:
     """A steady camera, before which the subject comes and goes.
 
     The background is the subject's picture blended with another. If it matches the query clearly less, the subject's
     stay is the moment; if about as well, the change does not matter and the moment is the whole video.
     """
-    matters = rng.random() < 0.75
+    matters = rng.random() < 0.7
     subject = clip.rows[(clip.rows @ query).argmax()]
     background = subject.lerp(rng.choice(clips).rows[0], rng.uniform(0.25, 0.9 if matters else 0.7))
-    stay = rng.choice([1, 2, 3, 5, 8, 15])
-    lengths = [rng.choice([0, 1, 2, 4]), rng.randint(2, 8), stay, rng.randint(2, 8), rng.choice([0, 1, 2, 4])]
-    shown = torch.tensor([1.0, 0.0, 1.0, 0.0, 1.0]).repeat_interleave(torch.tensor(lengths))
+    before, stay, after = rng.randint(1, 6), rng.choice([1, 2, 3, 5, 8, 15]), rng.randint(1, 6)
+    lengths = [rng.choice([0, 1, 2, 6]), before, stay, after, rng.choice([0, 1, 2, 6])]
+    others = [rng.choice([1.0, rng.random()]) for _ in range(2)]  # The subject again, or something like it.
+    shown = torch.tensor([others[0], 0.0, 1.0, 0.0, others[1]]).repeat_interleave(torch.tensor(lengths))
     first, end = sum(lengths[:2]), sum(lengths[:3])
-    for row in (first - 1, end, *((first, end - 1) if stay > 2 else ())):  # Entering and leaving take time.
-        shown[row] += (1 - 2 * shown[row]) * rng.choice([0, rng.uniform(0, 0.4)])
+    liveliness = torch.where(shown > 0, rng.uniform(0.03, 0.4), rng.uniform(0.0, 0.25))
+    for row, room in ((first - 1, before), (end, after), (first, stay - 1), (end - 1, stay - 1)):
+        if room > 1 and rng.random() < 0.5:  # Entering and leaving take time, and look different.
+            shown[row] += (1 - 2 * shown[row]) * rng.uniform(0, 0.5)
+            liveliness[row] = rng.uniform(0.1, 0.5)
 
     movement = torch.stack([rng.choice(clips).rows[-1] for _ in shown]) - background
-    liveliness = torch.where(shown > 0.5, rng.uniform(0.03, 0.35), rng.uniform(0.0, 0.2))
     rows = F.normalize(background.lerp(subject, shown[:, None]) + liveliness[:, None] * movement)
-    drop = rng.choice([rng.uniform(0.2, 0.5), rng.uniform(0.2, 1.0)]) if matters else rng.uniform(-0.05, 0.12)
-    wanted = subject @ query - match_height * (drop * (1 - shown) + rng.uniform(0.01, 0.05) * torch.randn(len(rows)))
+    share = rng.choice([rng.uniform(0.25, 0.5), rng.uniform(0.25, 1.0)]) if matters else rng.uniform(-0.05, 0.18)
+    drops = share * (1 - shown) * (1 + rng.uniform(0, 0.15) * torch.randn(len(rows)))
+    height = calibration.match_height * calibration.heights(subject @ query, query).clamp(min=0.5)
+    wanted = subject @ query - height * (drops + rng.uniform(0.01, 0.04) * torch.randn(len(rows)))
     rows = F.normalize(rows + (wanted - rows @ query)[:, None] * query)
-    return Scene(rows, (first, end) if matters else (0, len(rows)))
+    return Scene(rows, (first, end), (before, after)) if matters else Scene(rows, (0, len(rows)))
 
 
 def questions(

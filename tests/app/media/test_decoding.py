@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from openvmr.media import video
 from openvmr.media.clips import thumbnail, write_clip
 from openvmr.media.sampling import Samples
 from openvmr.media.video import UnreadableVideo
@@ -168,3 +169,36 @@ def test_damage_gives_pictures_or_a_named_cause(colour_video, name):
         except UnreadableVideo as error:
             assert name in str(error)
     assert outcomes == {(16, 16, 3)}
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("closed.mp4", "libx264", {"g": "25"}),
+        ("open.mp4", "libx264", {"x264-params": "keyint=26:open-gop=1:b-adapt=0:scenecut=0"}),
+        ("open.ts", "libx264", {"x264-params": "keyint=13:open-gop=1:b-adapt=0:scenecut=0"}),
+        ("phone.mov", "libx265", {"x265-params": "keyint=26:b-adapt=0:log-level=none:pools=none"}),
+        ("a.webm", "libvpx-vp9", {"g": "20", "deadline": "realtime"}),
+        ("a.mpg", "mpeg2video", {"g": "15", "bf": "2"}),
+        ("a.avi", "mpeg4", {"g": "15", "bf": "2"}),
+        ("intra.mkv", "libx264", {"g": "1"}),
+    ],
+)
+def test_leaving_packets_out_changes_no_picture(tmp_path, monkeypatch, name, codec, options):
+    texture = np.random.default_rng(0).integers(256, size=(8, 90, 3), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
+    with av.open(tmp_path / name, "w") as container:
+        stream = container.add_stream(codec, 25, options)
+        stream.codec_context.width = stream.codec_context.height = 64
+        for tick in range(600):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(texture[:, tick : tick + 64].copy(), "rgb24")))
+        container.mux(stream.encode())
+
+    def pictures():
+        return np.stack([picture for stride in (2.0, 0.7, 5.0) for picture in Samples(tmp_path / name, stride, 32)])
+
+    decoded, decode = [], video._decoded
+    monkeypatch.setattr(video, "_decoded", lambda *arguments: decoded.append(None) or decode(*arguments))
+    thinned, work = pictures(), len(decoded)
+    monkeypatch.setattr(video, "needed_packets", lambda packets, *_: packets)
+    assert np.array_equal(thinned, pictures())
+    assert work < 0.6 * 3 * 600 or name in ("a.mpg", "a.avi")  # Those do not time every packet.

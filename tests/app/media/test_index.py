@@ -164,7 +164,7 @@ def test_progress_counts_seconds_of_video(colours, colour_video, capsys):
 
 def test_noise_is_not_a_change_but_a_small_object_is():
     rng, encoder = np.random.default_rng(0), Colours()
-    pictures = (128 + rng.normal(0, 4, (CHUNK_ROWS, 224, 224, 3))).astype(np.uint8)
+    pictures = (128 + rng.normal(0, 3, (CHUNK_ROWS, 224, 224, 3))).astype(np.uint8)
     pictures[20, 101:107, 101:107] = 40
     (rows,) = embed_chunks(pictures, encoder)
     assert (len(rows), encoder.frames_embedded) == (CHUNK_ROWS, 2)

@@ -16,7 +16,7 @@ from openvmr.model.untrained.growth import END_FEATURES
 VERSION = "1"
 SHIPPED = Path(__file__).parents[2] / "assets" / "siglip2-calibration.safetensors"
 DIRECTIONS = 64
-EVIDENCE = 11
+EVIDENCE = 13
 _UNSEEN_SCENES = 4  # Even one still picture has several ways to match by chance.
 
 
@@ -40,6 +40,7 @@ class Calibration(nn.Module):
     """
     Attributes:
         frames, captions: where the encoder puts any frame, and any caption.
+        things: (N, D) float16 embeddings of the names of common things.
         kinds: (3, D) the mean caption, keyword and piece of nonsense. Each kind of query scores in its own range.
         usual_affinity: (2,) the median clip's mean and deviation of cosine with any caption.
         match_height: how far a true match's cosine typically rises above that of unrelated frames.
@@ -47,18 +48,21 @@ class Calibration(nn.Module):
         match_head: from `evidence` to the logit that a window shows the sentence.
     """
 
+    things: Tensor
     kinds: Tensor
     usual_affinity: Tensor
     match_height: Tensor
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, things: Tensor) -> None:
         super().__init__()
+        dim = things.shape[1]
         self.frames, self.captions = Cloud(dim), Cloud(dim)
+        self.register_buffer("things", things.half())
         self.register_buffer("kinds", torch.zeros(3, dim))
         self.register_buffer("usual_affinity", torch.zeros(2))
         self.register_buffer("match_height", torch.tensor(1.0))
         self.end_head = nn.Sequential(
-            nn.Linear(END_FEATURES, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 1), nn.Flatten(-2)
+            nn.Linear(END_FEATURES, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1), nn.Flatten(-2)
         )
         self.match_head = nn.Linear(EVIDENCE, 1)
 
@@ -74,12 +78,14 @@ class Calibration(nn.Module):
     def evidence(self, query: Tensor, pooled: Tensor, peak: Tensor, mean: Tensor, variety: float) -> Tensor:
         """(N, EVIDENCE) for windows with unit mean embeddings `pooled` (N, D), and `peak` and `mean` cosines (N,).
 
-        Beside the match stands what chance would give: some sentences fit any frame, some frames fit any sentence,
-        and the best chance match rises with the variety of the footage. Frames that fit few of the calibration's
-        captions earn nothing by it: they are merely unlike its footage.
+        Beside the match stands what chance would give: some sentences fit any frame, some frames fit any sentence
+        or plainly show something else, and the best chance match rises with the variety of the footage. Frames that
+        fit few of the calibration's captions earn nothing by it: they are merely unlike its footage.
         """
         affinity = torch.stack(self.captions(pooled)).maximum(self.usual_affinity[:, None])
-        cosines = [part / self.match_height for part in (peak, mean, pooled @ query, *affinity, *self.frames(query))]
+        rivals = ((pooled - self.frames.mean) @ self.things.float().T).topk(min(30, len(self.things))).values
+        chance = (*affinity, rivals[:, :5].mean(1), rivals.mean(1), *self.frames(query))
+        cosines = [part / self.match_height for part in (peak, mean, pooled @ query, *chance)]
         scenes = torch.tensor(variety + _UNSEEN_SCENES).log()
         return torch.stack(torch.broadcast_tensors(*cosines, *(self.kinds @ query), scenes), 1)
 
@@ -99,7 +105,7 @@ class Calibration(nn.Module):
         if version != VERSION:
             raise OpenVMRError(f"{path} has version {version}, not {VERSION}; fit it again with `openvmr calibrate`")
         with torch.random.fork_rng(devices=[]):  # Loading must not move the caller's random numbers on.
-            calibration = cls(len(tensors["frames.mean"]))
+            calibration = cls(tensors["things"])
         calibration.load_state_dict(tensors)
         return calibration.requires_grad_(False)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from openvmr.model.untrained.reel import CUT_FEATURES, Reel
 from openvmr_ext import temporal_nms
@@ -18,7 +19,8 @@ END_FEATURES = len(_SCORES_AT) + len(_CHANGES_AT) + CUT_FEATURES + 6
 
 _SEEDS = 12  # Per round.
 _SEED_SPACING = 4  # Rows.
-_FIRST_REACH, _LONGEST_REACH = 24, 1 << 15
+_SURE_ROUNDS, _WORTH_A_ROUND = 3, 0.7  # Further rounds need a row that scores this share of the best.
+_FIRST_REACH = 24
 _FREE_STEP = (
     0.05  # A step this unlikely to be the end costs nothing, so that a long moment is as likely as a short one.
 )
@@ -53,18 +55,23 @@ def end_features(reel: Reel, heights: Tensor, seeds: Tensor, directions: Tensor,
 
 
 def propose(reel: Reel, scores: Tensor, end_rule: EndRule, count: int) -> Tensor:
-    """(N, 2) windows that do not overlap, as rows [first, last + 1) of the reel: about `count`, if there is room."""
-    free = scores.clone()
+    """(N, 2) windows that do not overlap, as rows [first, last + 1) of the reel: about `count`, if there are so many.
+
+    Each round grows windows from the best rows that no earlier window covers. `scores` (T,) is 0 for no match.
+    """
+    free, worthwhile = scores.clone(), _WORTH_A_ROUND * scores.max()
     windows = torch.empty(0, 2, dtype=torch.int64)
-    for _ in range(2 + count // 4):
+    for turn in range(count):
         seeds = _seeds(free)
-        if len(seeds) == 0 or len(windows) >= count:
+        if len(seeds) == 0 or (turn >= _SURE_ROUNDS and scores[seeds[0]] < worthwhile):
             break
-        grown = _grow(seeds, _room(reel, windows, seeds), end_rule)
-        grown = grown[_picks(grown, scores[seeds], len(seeds))]
+        grown, done = _grow(seeds, _room(reel, windows, seeds), end_rule)
+        grown = grown[_picks(grown, scores[seeds], len(seeds), done)]
         for first, end in grown.tolist():
             free[first:end] = -torch.inf
         windows = torch.cat([windows, grown])
+        if len(windows) >= count:
+            break
     return windows
 
 
@@ -74,8 +81,10 @@ def _seeds(free: Tensor) -> Tensor:
     return rows[_picks(torch.stack([rows, rows + _SEED_SPACING], 1), free[rows], _SEEDS)]
 
 
-def _picks(spans: Tensor, scores: Tensor, count: int) -> Tensor:
-    picks = temporal_nms(spans[None].double(), scores[None].double(), 0.0, count)[0]
+def _picks(spans: Tensor, scores: Tensor, count: int, valid: Tensor | None = None) -> Tensor:
+    """The best spans that do not overlap. Row numbers need float64 past 16 million."""
+    valid = None if valid is None else valid[None]
+    picks = temporal_nms(spans[None].double(), scores[None].double(), 0.0, count, valid=valid)[0]
     return picks[picks >= 0]
 
 
@@ -86,19 +95,28 @@ def _room(reel: Reel, taken: Tensor, seeds: Tensor) -> Tensor:
     return torch.cat([seeds - walls[after - 1], walls[after] - 1 - seeds])
 
 
-def _grow(seeds: Tensor, room: Tensor, end_rule: EndRule) -> Tensor:
-    """Take the likeliest end on each side. Most are near, so only the walks that find none look further."""
-    starts = seeds.repeat(2)
-    directions = torch.tensor([-1, 1]).repeat_interleave(len(seeds))
-    extent, walking, reach = torch.zeros_like(starts), torch.arange(len(starts)), _FIRST_REACH
-    while len(walking):
-        logits = end_rule(starts[walking], directions[walking], reach)
-        wall = torch.arange(reach) >= room[walking, None].clamp(max=reach - 1)
-        logits = logits.masked_fill(wall, 50.0)
-        go_on = (torch.nn.functional.logsigmoid(-logits) + _FREE_STEP).clamp(max=0)
-        extent[walking] = (go_on.cumsum(1) - go_on + torch.nn.functional.logsigmoid(logits)).argmax(1)
-        walking = walking[(extent[walking] == reach - 1) & (room[walking] >= reach) & (reach < _LONGEST_REACH)]
-        if len(walking):
-            reach = min(8 * reach, int(room[walking].max()) + 1)
+def _grow(seeds: Tensor, room: Tensor, end_rule: EndRule) -> tuple[Tensor, Tensor]:
+    """The window (S, 2) around each seed, and whether (S,) it is complete. Seeds come best first.
+
+    Most ends are near. Seeds that find none usually share one long moment, so only the best of them looks further.
+    """
+    starts, directions = seeds.repeat(2), torch.tensor([-1, 1]).repeat_interleave(len(seeds))
+    extent = _likeliest_end(end_rule(starts, directions, _FIRST_REACH), room)
+    unfinished = (extent == _FIRST_REACH - 1) & (room >= _FIRST_REACH)
+    done = ~unfinished.view(2, -1).any(0)
+    for seed in (~done).nonzero()[:1, 0].tolist():
+        walks, reach = torch.tensor([seed, seed + len(seeds)]), _FIRST_REACH
+        while len(walks := walks[(extent[walks] == reach - 1) & (room[walks] >= reach)]):
+            reach = min(8 * reach, int(room[walks].max()) + 1)
+            extent[walks] = _likeliest_end(end_rule(starts[walks], directions[walks], reach), room[walks])
+        done[seed] = True
     before, after = extent.chunk(2)
-    return torch.stack([seeds - before, seeds + after + 1], 1)
+    return torch.stack([seeds - before, seeds + after + 1], 1), done
+
+
+def _likeliest_end(logits: Tensor, room: Tensor) -> Tensor:
+    """From (S, R) logits, how far each walk goes. It stops for certain when its room or the R steps run out."""
+    reach = logits.shape[1]
+    logits = logits.masked_fill(torch.arange(reach) >= room[:, None].clamp(max=reach - 1), 50.0)
+    go_on = (F.logsigmoid(-logits) + _FREE_STEP).clamp(max=0)
+    return (go_on.cumsum(1) - go_on + F.logsigmoid(logits)).argmax(1)

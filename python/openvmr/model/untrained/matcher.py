@@ -11,13 +11,14 @@ from torch.nn import functional as F
 from openvmr.errors import OpenVMRError
 from openvmr.model.untrained.calibration import Calibration, find_calibration
 from openvmr.model.untrained.growth import end_features, propose
-from openvmr.model.untrained.reel import Reel
+from openvmr.model.untrained.reel import SCENE_CHANGE, Reel
 
 _CANDIDATES = 10
 _POOLED_ROWS = 16  # A longer window is judged by this many rows, evenly spaced.
 _PLAIN_SHARE = 0.65  # With no calibration, a moment lasts while the cosine stays above this share of its peak.
-_RIVAL_SHARE, _RIVAL_SLOPE = 0.8, 30.0
-_CUT = 0.3  # A change of picture, as a share of that between unrelated frames.
+_RIVAL_SHARE, _RIVAL_SLOPE = 0.76, 30.0
+_ALIKE = 0.25  # A difference in match, as a share of a typical true match.
+_CUT = 0.4  # A change of picture, as a share of that between unrelated frames.
 
 
 @dataclass(frozen=True)
@@ -63,17 +64,20 @@ class Matcher:
             logits, heights = evidence.mean(1), cosines / cosines.max().clamp(min=1e-3)
         else:
             heights = self.calibration.heights(cosines, query)
-            windows = propose(reel, cosines, partial(_fitted_end, self.calibration, reel, heights), count)
+            windows = propose(reel, heights, partial(_fitted_end, self.calibration, reel, heights), count)
             pooled, peak, mean = _summaries(reel, cosines, windows)
             evidence = self.calibration.evidence(query, pooled, peak, mean, reel.variety)
-            logits = _below_the_best(self.calibration.match_head(evidence)[:, 0], self.calibration.heights(peak, query))
-            windows, kept = _join_touching(reel, windows, logits)
+            peak = self.calibration.heights(peak, query)
+            logits = _below_the_best(self.calibration.match_head(evidence)[:, 0], peak)
+            windows, kept = _join_touching(reel, windows, logits, peak)
             logits, evidence = logits[kept], evidence[kept]
         order = logits.argsort(descending=True, stable=True)[:top_k]
         video = reel.video[windows[order, 0]]
         spans = windows[order] - reel.offsets[video, None]
         presence = None if self.calibration is None else logits.max()
-        return Match(video, spans, logits[order], evidence[order], heights.clamp(0, 1), presence)
+        return Match(
+            video, spans, logits[order], evidence[order], (heights / heights.max().clamp(min=1)).clamp(min=0), presence
+        )
 
 
 def load_matcher(encoder: str) -> Matcher:
@@ -113,14 +117,19 @@ def _below_the_best(logits: Tensor, heights: Tensor) -> Tensor:
     return logits.minimum(ceiling)
 
 
-def _join_touching(reel: Reel, windows: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-    """Likely windows that touch, with no cut between, are one event. Returns the windows and each one's best part."""
-    spans, scores = windows.tolist(), logits.tolist()
-    smooth = (reel.cuts[windows[:, 0], 0] < _CUT) & (windows[:, 0] != reel.offsets[reel.video[windows[:, 0]]])
+def _join_touching(reel: Reel, windows: Tensor, logits: Tensor, peaks: Tensor) -> tuple[Tensor, Tensor]:
+    """Likely windows that touch, in one scene, and match about as well, are one event.
+
+    Returns the windows, and the index of each one's best part.
+    """
+    starts = windows[:, 0]
+    continues = (reel.cuts[starts, SCENE_CHANGE] < _CUT) & (starts != reel.offsets[reel.video[starts]])
+    spans, scores, heights = windows.tolist(), logits.tolist(), peaks.tolist()
     joined: list[list[int]] = []
     best: list[int] = []
-    for index in windows[:, 0].argsort().tolist():
-        if joined and joined[-1][1] == spans[index][0] and min(scores[index], scores[best[-1]]) > 0 and smooth[index]:
+    for index in starts.argsort().tolist():
+        touches = bool(joined) and joined[-1][1] == spans[index][0] and continues[index]
+        if touches and min(scores[index], scores[best[-1]]) > 0 and abs(heights[index] - heights[best[-1]]) < _ALIKE:
             joined[-1][1] = spans[index][1]
             best[-1] = max(best[-1], index, key=scores.__getitem__)
         else:

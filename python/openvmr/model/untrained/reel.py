@@ -8,6 +8,7 @@ from torch import Tensor
 
 CONTEXT = 6  # Rows on each side of a boundary that tell whether the scene changes there.
 CUT_FEATURES = 6
+SCENE_CHANGE = 3  # The column of `cuts` that holds the nearest pair of rows across the boundary.
 _BLOCK = 256
 _PROBES, _CROWD = 256, 8192
 _SAME_SCENE = 0.7  # Frames nearer than this share of the usual distance count partly as one scene.
