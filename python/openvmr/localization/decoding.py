@@ -1,0 +1,95 @@
+"""From the network's outputs to a video's detections."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from openvmr.data.timeline import Timeline
+from openvmr.formats.detections import Detections
+from openvmr.localization.evidence import beliefs
+from openvmr.localization.network import Outputs, Stage, around
+from openvmr.localization.openmax import OpenMax
+from openvmr_ext import soft_nms
+
+LEAST_ACTIONNESS, LEAST_SCORE = 0.5, 0.01
+SIGMA, LEAST_DECAYED_SCORE, MOST_PER_CLASS = 0.5, 0.001, 5000
+
+
+class Decoded(NamedTuple):
+    """For N anchors: (N, 2) seconds, (N, K) scores, and (N,) uncertainty and actionness, 0 if the method has none.
+
+    `action` (N,) is false for the background and for segments that are empty or outside the video.
+    """
+
+    segments: Tensor
+    scores: Tensor
+    uncertainty: Tensor
+    actionness: Tensor
+    action: Tensor
+
+
+def _classify(stage: Stage, evidential: bool, openmax: OpenMax | None) -> tuple[Tensor, Tensor]:
+    """Probabilities of the action classes, and the uncertainty."""
+    if evidential:
+        probabilities, uncertainty = beliefs(stage.logits)
+    else:
+        probabilities = openmax(stage.logits[..., 1:], stage.features) if openmax else stage.logits.softmax(-1)
+        uncertainty = torch.zeros_like(probabilities[..., 0])
+    return probabilities[..., int(stage.actionness is None) :], uncertainty
+
+
+def decode(
+    outputs: Outputs,
+    anchors: Tensor,
+    starts: Tensor,
+    window: int,
+    timeline: Timeline,
+    *,
+    evidential: bool = True,
+    openmax: Sequence[OpenMax | None] = (None, None),
+) -> Decoded:
+    """Average the two stages of the windows that begin at the (B,) rows `starts`. `openmax` has one for each stage."""
+    rows = around(anchors, outputs.refined_offsets).clamp_(0, window).double() + starts[:, None, None]
+    segments = timeline.to_seconds(rows)
+    action = (segments[..., 0] < segments[..., 1]) & (rows[..., 0] < timeline.rows)
+    coarse, refined = (
+        _classify(outputs.coarse, evidential, openmax[0]),
+        _classify(outputs.refined, evidential, openmax[1]),
+    )
+    weight = outputs.quality.sigmoid()
+    if outputs.coarse.actionness is None or outputs.refined.actionness is None:
+        actionness = torch.zeros_like(weight)
+    else:
+        actionness = outputs.coarse.actionness.sigmoid().lerp_(outputs.refined.actionness.sigmoid(), 0.5)
+        action &= actionness > LEAST_ACTIONNESS
+        weight *= actionness
+    scores = coarse[0].lerp(refined[0], 0.5).mul_(weight[..., None])
+    parts = segments, scores, coarse[1].lerp(refined[1], 0.5), actionness, action
+    return Decoded(*(part.flatten(0, 1) for part in parts))
+
+
+def suppress(
+    decoded: Decoded, classes: Sequence[str], nms: Callable[..., tuple[Tensor, Tensor]] = soft_nms
+) -> Detections:
+    """Gaussian soft-NMS within each class, over all of a video's windows. The result is best first."""
+    candidate = ((decoded.scores > LEAST_SCORE) & decoded.action[:, None]).T
+    labels, anchors = candidate.nonzero(as_tuple=True)
+    counts = labels.bincount(minlength=len(classes))
+    valid = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
+    slots = anchors.new_zeros(valid.shape).masked_scatter_(valid, anchors)  # Each class's candidates, to the left.
+
+    spans = decoded.segments.float().index_select(0, slots.flatten()).view(*slots.shape, 2)
+    rule = {"sigma": SIGMA, "min_score": LEAST_DECAYED_SCORE}
+    most = min(MOST_PER_CLASS, slots.shape[1])
+    picks, scores = nms(spans, decoded.scores.T.gather(1, slots), most, method="gaussian", valid=valid, **rule)
+    kept = (picks >= 0).flatten().nonzero()[:, 0]
+    scores, order = scores.take(kept).sort(descending=True, stable=True)
+    kept = kept.take(order)
+    anchors = slots.gather(1, picks.clamp(min=0)).take(kept)
+    segments, uncertainty, actionness = (
+        part.index_select(0, anchors) for part in (decoded.segments, decoded.uncertainty, decoded.actionness)
+    )
+    columns = kept // max(most, 1), segments, scores.double(), uncertainty.double(), actionness.double()
+    return Detections(tuple(classes), *(column.cpu().numpy() for column in columns))
