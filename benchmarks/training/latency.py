@@ -22,14 +22,12 @@ from openvmr.search.trained import TrainedScorer
 from openvmr.training.recipes import make_recipe
 
 ROWS, WIDTH, SECONDS = 200, 1024, 400.0
-WORDS = (
-    "the a person she he takes cuts washes peels puts from on in into knife board sink leek onion bowl and out".split()
-)  # noqa: SIM905
+WORDS = "the a person she he takes cuts washes peels puts from on in into knife board sink leek onion bowl and out"
 QUERIES, WARM_UP = 300, 20
 
 
 def random_sentences(count: int) -> list[str]:
-    return [" ".join(random.choices(WORDS, k=random.randint(5, 15))) + "." for _ in range(count)]
+    return [" ".join(random.choices(WORDS.split(), k=random.randint(5, 15))) + "." for _ in range(count)]
 
 
 def random_scorer(name: str, device: str) -> TrainedScorer:
@@ -52,9 +50,8 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     device = parser.parse_args().device
     footage = [Footage(torch.randn(ROWS, WIDTH), torch.linspace(0, SECONDS, ROWS + 1, dtype=torch.float64))]
-    print(
-        f"{torch.get_num_threads()} threads, {device}\n\n| Recipe | Ops | Timed | p50 ms | p99 ms |\n|---|---|---|---|---|"
-    )
+    print(f"{torch.get_num_threads()} threads, {device}\n")
+    print("| Recipe | Ops | Timed | p50 ms | p99 ms |\n|---|---|---|---|---|")
     for name in ("default", "paper"):
         scorer = random_scorer(name, device)
         times: dict[tuple[str, str], list[float]] = {}

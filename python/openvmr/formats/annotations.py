@@ -12,7 +12,7 @@ from openvmr.errors import OpenVMRError
 from openvmr.formats import tables
 from openvmr.formats.atomic import write_text
 from openvmr.formats.layouts import Entry, Window, read_entries
-from openvmr.formats.text import as_positive, located, read_json, read_text
+from openvmr.formats.text import as_id, as_positive, located, read_json, read_text
 
 logger = logging.getLogger(__name__)
 
@@ -111,16 +111,23 @@ def write_annotations(path: str | Path, rows: Iterable[Annotation]) -> None:
 
 def read_durations(paths: Paths) -> dict[str, float]:
     """Seconds by video, from Charades' CSV (`id`, `length`), or JSON `{vid: seconds}` or `{vid: {"duration": s}}`."""
-    durations = {}
+    durations: dict[str, float] = {}
     for path in as_paths(paths):
-        text = read_text(path)
-        if text.lstrip().startswith("{"):
-            for vid, value in read_json(path).items():
-                with located(f"{path}, key {vid!r}"):
-                    durations[vid] = as_positive(value["duration"] if isinstance(value, dict) else value, "a duration")
-            continue
-        heads = {"id": (*tables.VIDEO_HEADS, "id"), "length": ("length", "duration")}
-        for place, cells in tables.read_table(text, path, heads):
+        written = _written_durations(path)
+        if not written:
+            raise OpenVMRError(f"{path} holds no durations.")
+        for place, vid, value in written:
             with located(place):
-                durations[cells["id"]] = as_positive(tables.parse_time(cells["length"]), "a duration")
+                value = value["duration"] if isinstance(value, dict) else value
+                seconds = as_positive(tables.parse_time(value) if isinstance(value, str) else value, "a duration")
+                if durations.setdefault(str(as_id(vid, "the video")), seconds) != seconds:
+                    raise ValueError(f"{vid!r} lasts {seconds:g} s here, but {durations[vid.strip()]:g} s earlier")
     return durations
+
+
+def _written_durations(path: Path) -> list[tuple[str, str, object]]:
+    text = read_text(path)
+    if text.lstrip().startswith("{"):
+        return [(f"{path}, key {vid!r}", vid, value) for vid, value in read_json(path).items()]
+    heads = {"id": (*tables.VIDEO_HEADS, "id"), "length": ("length", "duration")}
+    return [(place, cells["id"], cells["length"]) for place, cells in tables.read_table(text, path, heads)]

@@ -47,12 +47,12 @@ class Entry(NamedTuple):
 
 def read_entries(path: str | Path) -> list[Entry]:
     text = read_text(path)
-    if re.match(r"\s*(\{|\[\s*[{\]])", text):
+    if re.match(r"\s*(\{|\[\s*[{\]])", text) or (text.strip() and Path(path).suffix.lower() in (".json", ".jsonl")):
         values = json_values(text, path)
         first = values[0][1]
-        if len(values) == 1 and isinstance(first, dict) and any(isinstance(v, dict) for v in first.values()):  # noqa: SIM102
-            if not isinstance(first.get("query"), str):
-                return [entry for vid, video in first.items() for entry in _video(f"{path}, key {vid!r}", vid, video)]
+        by_video = len(values) == 1 and isinstance(first, dict) and not isinstance(first.get("query"), str)
+        if by_video and any(isinstance(video, dict) for video in first.values()):
+            return [entry for vid, video in first.items() for entry in _video(f"{path}, key {vid!r}", vid, video)]
         return [_record(place, record) for place, record in json_records(values, path)]
     if re.search(r"^[^\s,;]+[ \t]+[-\d.]+[ \t]+[-\d.]+[ \t]*##", text[:2000], flags=re.M):
         return [_charades(f"{path}, line {number}", line) for number, line in numbered_lines(text)]

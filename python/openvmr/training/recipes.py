@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from openvmr.errors import OpenVMRError
@@ -86,6 +87,9 @@ def make_recipe(
             raise OpenVMRError(f"There is no {kind} {choice!r}. Choose from: {', '.join(table)}.")
     chosen = RECIPES[name] | PRESETS.get(preset or "", {}) | dict(changes or {})
     recipe = with_settings(Recipe(), chosen)
+    if (folder := Path(recipe.text_encoder).expanduser()).is_dir():  # The model must find it from any directory.
+        chosen["text_encoder"] = str(folder.resolve())
+        recipe = with_settings(recipe, chosen)
     if recipe.width % HEADS:
         raise OpenVMRError(f"The setting width is {recipe.width}, expected a multiple of {HEADS}.")
     if not (paired and recipe.paired):

@@ -143,6 +143,14 @@ def test_durations(tmp_path):
     (tmp_path / "a.csv").write_text('id,script,length\nA,"x, y",16.5\n')
     (tmp_path / "b.json").write_text('{"B": 3, "C": {"duration": 4.5}}')
     assert read_durations([tmp_path / "a.csv", tmp_path / "b.json"]) == {"A": 16.5, "B": 3, "C": 4.5}
+    for rows, message in (
+        ("A,1\nA,2\n", "line 3: 'A' lasts 2 s here, but 1 s"),
+        (",1\n", "the video"),
+        ("", "no durations"),
+    ):
+        (tmp_path / "a.csv").write_text("id,length\n" + rows)
+        with pytest.raises(OpenVMRError, match=message):
+            read_durations(tmp_path / "a.csv")
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import torch
 
 import openvmr
 from openvmr import OpenVMRError
+from openvmr.data.queries import Text
 from openvmr.data.timeline import Timeline
 from openvmr.formats.predictions import read_predictions
 from openvmr.model.trained import TrainedModel
@@ -227,11 +228,11 @@ def test_a_mistyped_setting_is_an_error(changes, message):
 
 def test_a_checkpoint_of_this_version_opens_and_answers_as_it_did():
     """The folder's files pin the format: if this fails, the checkpoints' version must rise."""
-    from openvmr.data.queries import Text
-
     folder = Path(__file__).with_name("checkpoint_v1")
-    rows, vector = torch.arange(80.0).reshape(10, 8).sin(), torch.arange(16.0).cos() / 3
-    searcher = load_scorer(folder, device="cpu").prepare([footage(rows.numpy())], [Timeline(10, 20.0, 2.0)])
+    scorer = load_scorer(folder, device="cpu")
+    rows = torch.arange(80.0).reshape(10, 8).sin()
+    vector = scorer.model.familiarity.density.mean + torch.arange(16.0).cos() / 30
+    searcher = scorer.prepare([footage(rows.numpy())], [Timeline(10, 20.0, 2.0)])
     ranking = searcher.rank(Text(vector, 4), 1)
     best = ranking.windows[0]
     answer = [best.start, best.end, best.score, ranking.probability, ranking.familiarity]
