@@ -17,7 +17,7 @@ from openvmr.errors import OpenVMRError
 from openvmr.formats.atomic import atomic_write
 
 VERSION = 1
-_PROBES, _PROBE_BYTES = 5, 1 << 16
+_PROBE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,19 @@ def entry_path(video: Path, encoder: str, revision: str, stride: float) -> Path:
     The name follows the file's size, its modification time and samples of its bytes rather than its path, so a moved
     or renamed video keeps its index and a changed one does not.
     """
-    status = video.stat()
-    key = hashlib.sha256(json.dumps([VERSION, encoder, revision, stride, status.st_size, status.st_mtime_ns]).encode())
-    with video.open("rb") as file:
-        for probe in range(_PROBES):
-            file.seek(max(0, status.st_size - _PROBE_BYTES) * probe // (_PROBES - 1))
-            key.update(file.read(_PROBE_BYTES))
-    return index_folder() / f"{key.hexdigest()[:32]}.safetensors"
+    key = json.dumps([VERSION, encoder, revision, stride, video.stat().st_mtime_ns, fingerprint(video, probes=5)])
+    return index_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
+
+
+def fingerprint(path: Path, probes: int) -> str:
+    """A hash of the file's size and of so many evenly spaced samples of it."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for probe in range(probes):
+            file.seek(max(0, size - _PROBE_BYTES) * probe // (probes - 1))
+            digest.update(file.read(_PROBE_BYTES))
+    return digest.hexdigest()[:32]
 
 
 def write_rows(path: Path, rows: np.ndarray, about: Description) -> None:

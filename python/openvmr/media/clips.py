@@ -9,6 +9,7 @@ from openvmr.formats.atomic import atomic_write
 from openvmr.media.video import Orientation, UnreadableVideo, Video, open_video
 
 _TICKS = 90_000
+_BT601 = 6  # The matrix by which PyAV turns RGB into YUV; untagged, players would guess another.
 _SOUND_RATE = 48_000
 _SOUND_LAG = 1.0  # Seconds by which a file may store sound after the pictures that it goes with.
 
@@ -70,6 +71,7 @@ class _Writer:
             "libx264", Fraction(1 / video.frame_seconds).limit_denominator(1001), options
         )
         self._pictures.codec_context.time_base = Fraction(1, _TICKS)
+        self._pictures.codec_context.colorspace = _BT601
         self._sound = container.add_stream("aac", _SOUND_RATE, layout="stereo") if has_sound else None
         self._held: Any = None
         self._early_sound: list[Any] = []

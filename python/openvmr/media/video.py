@@ -173,8 +173,10 @@ def open_video(path: Path) -> Iterator[Video]:
     """Open a local file. Whatever FFmpeg finds wrong with it is raised as `UnreadableVideo`."""
     import av
 
+    # Before 19, PyAV fails on tags that are not UTF-8 unless told otherwise, and Python 3.10 cannot have 19.
+    tags: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        with av.open(path.absolute(), options={"protocol_whitelist": "file"}) as container:
+        with av.open(path.absolute(), options={"protocol_whitelist": "file"}, **tags) as container:
             yield Video(path, container)
     except av.FFmpegError as error:
         if error.filename not in (None, "<none>", str(path.absolute())) and isinstance(error, OSError):

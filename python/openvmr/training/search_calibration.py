@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 FEWEST_CLIPS = 20
 _SCENES = 60_000
-_UNCUT_SHARE = 0.3
+_UNCUT_SHARE = 0.25
 _REELS = {1: 2000, 2: 300, 4: 200, 8: 200, 16: 80, 40: 70, 100: 25, 250: 8}  # Clips in a reel: how many such reels.
 _WINDOWS = 10
 
@@ -64,7 +64,7 @@ def fit_calibration(clips: Sequence[Clip], encoder: PairedEncoder, seed: int = 0
     sentences = sorted({text for clip in clips for text in clip.captions + clip.keywords} | {*noise, *THINGS})
     text = {
         sentence: encoder.embed_sentences([sentence])[0]
-        for sentence in tqdm(sentences, "Embedding sentences", mininterval=2)
+        for sentence in tqdm(sentences, "Embedding sentences", disable=None)
     }
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)

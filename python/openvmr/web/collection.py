@@ -93,3 +93,6 @@ class Collection:
         except (OpenVMRError, OSError) as error:
             self.error = str(error)
             logger.error("openvmr: %s", error)
+        except Exception as error:
+            self.error = f"internal error: {error!r}"
+            raise

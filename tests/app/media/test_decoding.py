@@ -202,3 +202,29 @@ def test_leaving_packets_out_changes_no_picture(tmp_path, monkeypatch, name, cod
     monkeypatch.setattr(video, "needed_packets", lambda packets, *_: packets)
     assert np.array_equal(thinned, pictures())
     assert work < 0.6 * 3 * 600 or name in ("a.mpg", "a.avi")  # Those do not time every packet.
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixels", "tags"),
+    [
+        ("hdr.mov", "libx265", "yuv420p10le", {"colorspace": 9, "color_primaries": 9, "color_trc": 18}),
+        ("reserved.mp4", "libx264", "yuv420p", {"colorspace": 3, "color_primaries": 3, "color_trc": 3}),
+        ("interlaced.ts", "mpeg2video", "yuv420p", {"flags": av.codec.context.Flags.interlaced_dct.value}),
+        ("screen.mov", "qtrle", "rgb24", {}),
+        ("odd-sized.mkv", "libx264", "yuv444p", {"width": 63, "height": 47}),
+        ("animation.gif", "gif", "rgb8", {}),
+    ],
+)
+def test_kinds_of_picture(tmp_path, name, codec, pixels, tags):
+    with av.open(tmp_path / name, "w") as container:
+        container.metadata["title"] = "cafe"
+        stream = container.add_stream(codec, 25, {"x265-params": "log-level=none"} if codec == "libx265" else {})
+        for setting, value in ({"width": 64, "height": 48, "pix_fmt": pixels} | tags).items():
+            setattr(stream.codec_context, setting, value)
+        for _ in range(50):
+            red = np.full((48, 64, 3), (220, 30, 30), np.uint8)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(red, "rgb24")))
+        container.mux(stream.encode())
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes().replace(b"cafe", "café".encode("latin-1")))
+    write_clip(tmp_path / name, 0, 2, tmp_path / "clip.mp4")
+    assert red_rows(tmp_path / name) == red_rows(tmp_path / "clip.mp4") == ([0], pytest.approx(2, abs=0.1))

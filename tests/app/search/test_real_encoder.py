@@ -84,3 +84,8 @@ def test_another_encoder_ranks_without_a_probability(pretrained):
     answer = openvmr.find(SAMPLE, "a cup of coffee", encoder=other.name, stride=6)
     assert answer.probability is None
     assert (answer.moments[0].start, answer.moments[0].end) == (6, 12)
+
+
+def test_the_default_encoder_in_a_folder_keeps_its_calibration(siglip):
+    answer = openvmr.find(SAMPLE, "a cup of coffee", encoder=str(fetch_model(siglip.name)), stride=12)
+    assert answer.present

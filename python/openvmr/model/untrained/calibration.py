@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from openvmr.errors import OpenVMRError
 from openvmr.formats.atomic import atomic_write
-from openvmr.media.cache import calibration_path
+from openvmr.media.cache import calibration_path, fingerprint
 from openvmr.media.defaults import DEFAULT_ENCODER
 from openvmr.model.untrained.growth import END_FEATURES
 
 VERSION = "1"
 SHIPPED = Path(__file__).parents[2] / "assets" / "siglip2-calibration.safetensors"
+_SHIPPED_FOR = "f30167ac0c73a0cf604121d0d4aba2a5"  # The fingerprint of the default encoder's weights.
 DIRECTIONS = 64
 EVIDENCE = 13
 _UNSEEN_SCENES = 4  # Even one still picture has several ways to match by chance.
@@ -111,7 +112,9 @@ class Calibration(nn.Module):
 
 
 def find_calibration(encoder: str) -> Path | None:
-    """The user's own calibration of this encoder, else the one that ships for the default encoder."""
+    """The user's own calibration of this encoder, else the one that ships for the default encoder or a copy of it."""
     if calibration_path(encoder).is_file():
         return calibration_path(encoder)
-    return SHIPPED if encoder == DEFAULT_ENCODER else None
+    weights = Path(encoder) / "model.safetensors"
+    is_default = encoder == DEFAULT_ENCODER or (weights.is_file() and fingerprint(weights, probes=256) == _SHIPPED_FOR)
+    return SHIPPED if is_default else None
