@@ -14,6 +14,7 @@ from openvmr.formats.stores import FeatureStore
 
 LAGS = (1, 2, 4)
 MOTION_WIDTH = 2 * len(LAGS) + 3
+STATISTICS = 3
 CACHE_BYTES = 512 << 20
 
 
@@ -23,7 +24,7 @@ class Clips(NamedTuple):
     Attributes:
         rows: (V, T, D) features.
         motion: (V, T, MOTION_WIDTH), see `motion_of`.
-        summary: (V, 2 D) each channel's mean and deviation over time.
+        summary: (V, STATISTICS * D) each channel's mean, deviation and mean change from row to row.
         lengths: (V,) rows before padding.
         seconds: (V,) durations.
     """
@@ -70,7 +71,8 @@ def make_clip(features: Tensor, seconds: float, rows: int) -> Clips:
     """One video of (T, D) features, resampled to `rows` rows, or left as it is if that is 0."""
     features = features.float()
     kept = resample(features, rows or len(features))
-    summary = torch.cat([kept.mean(0), kept.std(0, correction=0)])
+    change = kept.diff(dim=0).abs().sum(0) / max(len(kept) - 1, 1)
+    summary = torch.cat([kept.mean(0), kept.std(0, correction=0), change])
     return Clips(kept[None], motion_of(kept)[None], summary[None], torch.tensor([len(kept)]), torch.tensor([seconds]))
 
 

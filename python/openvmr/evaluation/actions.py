@@ -91,6 +91,6 @@ def action_metrics(matches: Matches, ood_score: str = "uncertainty") -> dict[str
     ]
     scores = matches.found.unknown_scores(ood_score)
     rows = [_open_set(matches, truth, scores) for truth in matches.truth]
-    metrics = {"map": np.mean(precisions, axis=0).tolist() if precisions else [None] * len(rows)}
+    metrics: dict[str, Any] = {"map": np.mean(precisions, axis=0).tolist() if precisions else [None] * len(rows)}
     metrics |= {name: [row[name] for row in rows] for name in rows[0]}
     return metrics | {"mean": {name: None if None in v else float(np.mean(v)) for name, v in metrics.items()}}

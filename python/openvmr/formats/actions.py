@@ -38,6 +38,7 @@ _HEADS = {name: SHEET_HEADS[name] for name in ("video", "start", "end")} | {
 }
 _SUBSETS = {"training": "train", "validation": "val", "testing": "test"}
 _CLASS_LINE = re.compile(r"(\S.*?)\s+(\S+)\s+(\S+)")
+_SHEETS = (".csv", ".tsv")
 _CLASS_LIST = "detclasslist"
 
 
@@ -74,9 +75,9 @@ def read_known(source: str | Path | Iterable[str]) -> tuple[str, ...]:
     """Class names: those given, or those in a file, as a JSON list or one a line (numbered, as in THUMOS14, or not)."""
     if not isinstance(source, str | Path):
         place, names = "The known classes", list(source)
-    elif (text := read_text(source)).lstrip().startswith(("[", "{")):
-        place, (first, *others) = str(source), json_values(text, source)
-        if others or not isinstance(names := first[1], list):
+    elif _is_json(text := read_text(source), Path(source)):
+        place, values = str(source), json_values(text, source)
+        if len(values) != 1 or not isinstance(names := values[0][1], list):
             raise OpenVMRError(f'{place} should hold one JSON list of class names, such as ["cut", "stir"].')
     else:
         place, names = str(source), [line for _, line in numbered_lines(text)]
@@ -117,6 +118,10 @@ def read_actions(
         raise OpenVMRError(f"{named} holds no annotations.")
     chosen = _in_subset(videos, subset, named)
     _drop_background(chosen.values(), known, background)
+    spellings: dict[str, str] = {}
+    for label in sorted({*known, *(action.label for video in chosen.values() for action in video.actions)}):
+        if (first := spellings.setdefault(label.casefold(), label)) != label:
+            raise OpenVMRError(f"{named}: the classes {first!r} and {label!r} differ only in case. Use one spelling.")
     return chosen
 
 
@@ -139,6 +144,8 @@ def _in_subset(videos: dict[str, ActionVideo], subset: str, named: str) -> dict[
     wanted = [name for name in present if plain(name) == plain(subset)]
     if present and not wanted:
         raise OpenVMRError(f"{named} has no video in the subset {subset!r}. Pass --subset with one of: {present}.")
+    if others := [name for name in present if name not in wanted]:
+        logger.info("Taking the subset %s of %s, and not %s.", wanted[0], named, ", ".join(others))
     return {vid: video for vid, video in videos.items() if video.subset is None or video.subset in wanted}
 
 
@@ -162,14 +169,19 @@ def _files(path: Path) -> list[Path]:
     return files
 
 
+def _is_json(text: str, file: Path) -> bool:
+    suffix = file.suffix.lower()
+    return suffix == ".json" or (suffix not in _SHEETS and text.lstrip().startswith(("[", "{")))
+
+
 def _pieces(file: Path) -> Iterator[Piece]:
     text = read_text(file)
     lines = [line for _, line in numbered_lines(text)]
     if not lines or file.stem.lower() == _CLASS_LIST:
         return iter(())
-    if lines[0].startswith(("{", "[")) and file.suffix.lower() not in (".csv", ".tsv"):
+    if _is_json(text, file):
         return _database(file)
-    if re.fullmatch(r"[^,;|]+\s[-\d.,:]+\s+[-\d.,:]+", lines[0]) and file.suffix.lower() not in (".csv", ".tsv"):
+    if re.fullmatch(r"[^,;|]+\s[-\d.,:]+\s+[-\d.,:]+", lines[0]) and file.suffix.lower() not in _SHEETS:
         return _class_file(text, file)
     return _sheet(text, file)
 
@@ -200,7 +212,7 @@ def _class_file(text: str, file: Path) -> Iterator[Piece]:
 
 
 def _sheet(text: str, file: Path) -> Iterator[Piece]:
-    """A row with no label and no times names a video with no actions."""
+    """A row whose start is `none` names a video with no actions."""
     for place, cells in tables.read_table(text, file, _HEADS, optional=("duration", "subset")):
         with located(place):
             said = ActionVideo(subset=cells.get("subset", "").casefold() or None)
@@ -208,7 +220,11 @@ def _sheet(text: str, file: Path) -> Iterator[Piece]:
                 raise ValueError("the subset is empty")
             if cells.get("duration"):
                 said.duration = as_positive(tables.parse_time(cells["duration"]), "the duration")
-            if any(cells[name].lower() not in ("", *ABSENT) for name in ("start", "end", "label")):
+            if not cells["start"] or any(
+                cells[name].lower() not in ("", *ABSENT) for name in ("start", "end", "label")
+            ):
+                if not cells["label"]:
+                    raise ValueError("the label is empty (for a video without actions, write none as its start)")
                 times = (tables.parse_time(cells[name]) for name in ("start", "end"))
                 said.actions.append(Action(as_label(cells["label"]), *times))
             vid = unicodedata.normalize("NFC", str(as_id(cells["video"], "the video")))

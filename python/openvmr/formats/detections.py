@@ -113,9 +113,10 @@ def read_detections(path: str | Path, classes: Sequence[str]) -> dict[str, Detec
         with located(f"{path}, video {vid!r}"):
             rows = [_row(as_object(record), numbers) for record in as_list(records, "its detections")]
         table = np.array(rows, dtype=np.float64).reshape(-1, 7)
-        labels, *values, unknown = table[:, 2:].T
+        labels, scores, uncertainty, actionness, unknown = table[:, 2:].T
         decided = None if np.isnan(unknown).any() else unknown > 0
-        videos[vid] = Detections(tuple(classes), labels.astype(np.int64), table[:, :2], *values, decided)
+        columns = labels.astype(np.int64), table[:, :2], scores, uncertainty, actionness, decided
+        videos[vid] = Detections(tuple(classes), *columns)
     return videos
 
 

@@ -1,4 +1,4 @@
-"""The trainable encoders of videos and sentences, and the matching of one with the other."""
+"""The trainable encoders of videos and sentences."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ from openvmr.model.config import HEADS, ModelSettings, ModelSpec
 
 CONTEXT = 7  # Rows that a convolution sees.
 _BACKDROP = 0.7  # The share of a video's mean that is taken from each row, so that what changes stands out.
-_MATCH_WIDTH = 256
 
 
 class Standardize(nn.Module):
@@ -125,68 +124,3 @@ class SentenceProjection(nn.Module):
         )
         sizes = torch.stack([2 * (queries.word_counts.clamp(1, 100) / 16).log(), duration], 1)
         return EncodedQueries(self.project(self.standardize(queries.vectors)) + self.sizes(sizes), None)
-
-
-class AttentiveMatching(nn.Module):
-    """Video-query matching as published: the pooled video v' against the pooled query q'."""
-
-    def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
-        super().__init__()
-        self.pool = AttentivePool(settings.width)
-
-    def videos(self, clips: Clips, rows: Tensor) -> Tensor:
-        return self.pool(rows, clips.motion[..., 0] > 0)
-
-    def queries(self, queries: Queries, encoded: EncodedQueries) -> Tensor:
-        return encoded.pooled
-
-
-class StatisticsMatching(nn.Module):
-    """Video-query matching by two small towers: what a video holds and what varies in it, against the sentence."""
-
-    def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
-        super().__init__()
-        self.summary, self.sentence = Standardize(2 * spec.feature_width), Standardize(spec.text_width)
-        self.video_tower = self._tower(2 * spec.feature_width, settings.video_dropout)
-        self.text_tower = self._tower(spec.text_width, settings.text_dropout)
-
-    @staticmethod
-    def _tower(width: int, dropout: float) -> nn.Module:
-        first, last = nn.Linear(width, _MATCH_WIDTH), nn.Linear(_MATCH_WIDTH, 64)
-        return nn.Sequential(nn.Dropout(dropout), first, nn.GELU(), nn.Dropout(0.3), last)
-
-    def videos(self, clips: Clips, rows: Tensor) -> Tensor:
-        return self.video_tower(self.summary(clips.summary))
-
-    def queries(self, queries: Queries, encoded: EncodedQueries) -> Tensor:
-        return self.text_tower(self.sentence(queries.vectors))
-
-
-class FrameQueryMatching(nn.Module):
-    """Weighs each row by its match with the query, and fuses the two into (Q, T, d).
-
-    With the IoU-quality head the query also scales the row's channels, and each row is weighed on its own, so that
-    the result does not depend on the video's length.
-    """
-
-    def __init__(self, settings: ModelSettings) -> None:
-        super().__init__()
-        width = settings.width
-        self.row_key, self.query_key, self.rows = (nn.Linear(width, width, bias=False) for _ in range(3))
-        self.words = nn.Linear(width, width, bias=False) if settings.word_gru else None
-        self.query = nn.Linear(width, width)
-        self.gain = nn.Linear(width, width) if settings.quality else None
-
-    def forward(self, rows: Tensor, video: Tensor, query: EncodedQueries) -> tuple[Tensor, Tensor]:
-        """`rows` is (V, T, d) and `video` (Q,) indexes it. Returns the weighted rows and the (Q, 1, d) query term."""
-        keys = self.row_key(rows).tanh().index_select(0, video)
-        match = (keys @ self.query_key(query.pooled)[..., None] / rows.shape[2] ** 0.5).sigmoid()
-        weighted = self.rows(rows).index_select(0, video)
-        if self.gain:
-            weighted = weighted * (2 * match) * (1 + self.gain(query.pooled)[:, None] / 2)
-        else:
-            weighted = weighted * (rows.shape[1] * match.softmax(1))
-        asked = self.query(query.pooled)
-        if self.words:
-            asked = asked + self.words(query.word_sum)
-        return weighted, asked[:, None]

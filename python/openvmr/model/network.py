@@ -9,6 +9,7 @@ from openvmr.data.clips import Clips
 from openvmr.data.queries import Queries
 from openvmr.model import encoders
 from openvmr.model.config import ModelSettings, ModelSpec
+from openvmr.model.matching import AttentiveMatching, FrameQueryMatching, StatisticsMatching
 from openvmr.model.proposals import ProposalHead, Proposals
 
 
@@ -38,11 +39,11 @@ class GroundingNetwork(nn.Module):
         super().__init__()
         self.rows = encoders.RowEncoder(settings, spec)
         self.text = (encoders.WordEncoder if settings.word_gru else encoders.SentenceProjection)(settings, spec)
-        self.matching: encoders.AttentiveMatching | encoders.StatisticsMatching | None = None
+        self.matching: AttentiveMatching | StatisticsMatching | None = None
         if settings.vqm:
             attentive = settings.pooling == "attentive"
-            self.matching = (encoders.AttentiveMatching if attentive else encoders.StatisticsMatching)(settings, spec)
-        self.fusion = encoders.FrameQueryMatching(settings) if settings.fqm else None
+            self.matching = (AttentiveMatching if attentive else StatisticsMatching)(settings, spec)
+        self.fusion = FrameQueryMatching(settings) if settings.fqm else None
         if spec.text == "paired":
             self.prior_rows = nn.Conv1d(1, settings.width, encoders.CONTEXT, padding="same", bias=False)
             nn.init.zeros_(self.rows.project.weight)
@@ -50,14 +51,11 @@ class GroundingNetwork(nn.Module):
         self.head = ProposalHead(settings, spec)
         self.appearance = True
 
-    def fit_inputs(self, rows: Tensor, summaries: Tensor, sentences: Tensor) -> None:
-        """Learn the scale of the inputs from samples: (N, D) rows, (V, 2 D) summaries and (Q, S) sentence vectors."""
+    def fit_inputs(self, rows: Tensor, sentences: Tensor) -> None:
+        """Learn the scale of the inputs from samples: (N, D) rows and (Q, S) sentence vectors."""
         self.rows.standardize.fit(rows)
         if isinstance(self.text, encoders.SentenceProjection):
             self.text.standardize.fit(sentences)
-        if isinstance(self.matching, encoders.StatisticsMatching):
-            self.matching.summary.fit(summaries)
-            self.matching.sentence.fit(sentences)
 
     def encode(self, clips: Clips) -> EncodedClips:
         rows = self.rows(clips, self.appearance)

@@ -12,12 +12,15 @@ from openvmr.data.clips import ClipCache, Clips, join_clips
 from openvmr.data.queries import Prior, Queries, Text, join_queries
 from openvmr.evaluation.moments import IOUS
 from openvmr.evaluation.ranking import auroc
+from openvmr.model.matching import StatisticsMatching
 from openvmr.model.network import GroundingNetwork
 from openvmr.model.trained import Located, TrainedModel
 from openvmr.training.losses import grounding_losses
 from openvmr.training.recipes import Recipe
 from openvmr_ext import temporal_iou
 
+_SCALE_VIDEOS, _SCALE_ROWS = 512, 16
+_MATCHING_VIDEOS = 2048
 BATCH_ROWS = 1 << 15  # Queries times rows: long videos make smaller batches, so that memory stays bounded.
 
 
@@ -59,6 +62,20 @@ class GroundingTask:
     clips: ClipCache
     train: Sequence[Example]
     held_out: Sequence[Example]
+
+    def fit_inputs(self) -> None:
+        """Set what has a closed form, from a sample of the training videos."""
+        network, vids = self.model.network, list(dict.fromkeys(example.vid for example in self.train))
+        vids = [vids[index] for index in torch.randperm(len(vids)).tolist()]
+        videos = (self.clips[vid].rows[0] for vid in vids[:_SCALE_VIDEOS])
+        sample = torch.cat([rows[torch.randint(len(rows), (_SCALE_ROWS,))] for rows in videos])
+        network.fit_inputs(sample, torch.stack([example.text.vector for example in self.train]))
+        if isinstance(network.matching, StatisticsMatching):
+            index = {vid: position for position, vid in enumerate(vids[:_MATCHING_VIDEOS])}
+            pairs = [example for example in self.train if example.present and example.vid in index]
+            summaries = torch.cat([self.clips[vid].summary for vid in index])
+            sentences = torch.stack([example.text.vector for example in pairs])
+            network.matching.fit(summaries, sentences, torch.tensor([index[example.vid] for example in pairs]))
 
     def plan(self, epoch: int) -> list[list[Example]]:
         return plan_batches(self.train, self.recipe.batch_size, self.recipe.queries_per_video)

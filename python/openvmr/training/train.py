@@ -35,7 +35,6 @@ from openvmr.training.runs import Record, Run, fingerprint, open_run
 logger = logging.getLogger(__name__)
 
 _USUAL_ROWS = (16, 64)  # Without a `rows` setting, videos are resampled to their median length, within these.
-_SAMPLE_VIDEOS, _SAMPLE_ROWS = 512, 16
 _SCORE_DEVIATION = 30.0  # Of one query's score, in points; a gain must be clear of the mean's standard error.
 
 
@@ -97,7 +96,7 @@ def train(
         model = _new_model(chosen, spec, source, learning.positives(), start)
         task = _grounding_task(model, chosen, ClipCache(store, timelines, spec.rows), timelines, learning, held_out)
         if not start:
-            _fit_inputs(task)
+            task.fit_inputs()
         data = fingerprint([*train_rows, None, *val_rows, timelines, model.spec, outside, bool(start)])
         run.declare({**dataclasses.asdict(chosen), "data": data})
 
@@ -226,17 +225,6 @@ def _grounding_task(
             made = examples.with_priors(made, clips, model.matcher)
         parts.append(made)
     return GroundingTask(model, recipe, clips, *parts)
-
-
-def _fit_inputs(task: GroundingTask) -> None:
-    vids = list(dict.fromkeys(example.vid for example in task.train))
-    rows, summaries = [], []
-    for index in torch.randperm(len(vids))[:_SAMPLE_VIDEOS].tolist():
-        clip = task.clips[vids[index]]
-        rows.append(clip.rows[0, torch.randint(clip.rows.shape[1], (_SAMPLE_ROWS,))])
-        summaries.append(clip.summary)
-    sentences = torch.stack([example.text.vector for example in task.train])
-    task.model.network.fit_inputs(torch.cat(rows), torch.cat(summaries), sentences)
 
 
 def _fit_network(task: GroundingTask, run: Run, *, fine_tuning: bool) -> Record:
