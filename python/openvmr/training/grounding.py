@@ -21,6 +21,7 @@ from openvmr_ext import temporal_iou
 
 _SCALE_VIDEOS, _SCALE_ROWS = 512, 16
 _MATCHING_VIDEOS = 2048
+_MOST_PASSES = 12
 BATCH_ROWS = 1 << 15  # Queries times rows: long videos make smaller batches, so that memory stays bounded.
 
 
@@ -78,7 +79,12 @@ class GroundingTask:
             network.matching.fit(summaries, sentences, torch.tensor([index[example.vid] for example in pairs]))
 
     def plan(self, epoch: int) -> list[list[Example]]:
-        return plan_batches(self.train, self.recipe.batch_size, self.recipe.queries_per_video)
+        """A small dataset is gone through several times an epoch, so that its epochs and patience mean something."""
+        batches: list[list[Example]] = []
+        for _ in range(_MOST_PASSES):
+            if len(batches) < self.recipe.least_steps:
+                batches += plan_batches(self.train, self.recipe.batch_size, self.recipe.queries_per_video)
+        return batches
 
     def _load(self, batch: Sequence[Example]) -> tuple[Clips, Queries, Tensor]:
         device = self.model.device

@@ -92,8 +92,10 @@ class _Trainer:
         self.best_epoch, self.best_score, self.steps = 0, -math.inf, 0
 
     def finished(self) -> bool:
-        epoch = self.history[-1]["epoch"] if self.history else 0
-        return epoch >= self.schedule.epochs or 0 < self.schedule.patience <= epoch - self.best_epoch
+        """Patience counts from the best trained epoch, so a run that is still catching up with its start goes on."""
+        scores = [record.get("val_score", record["epoch"]) for record in self.history if record["epoch"]]
+        stalled = len(scores) - 1 - int(np.argmax(scores)) if scores else 0
+        return len(scores) >= self.schedule.epochs or 0 < self.schedule.patience <= stalled
 
     def train_epoch(self, epoch: int, stage: str) -> dict[str, float]:
         """Every process takes as many batches as the others, repeating the first ones where they do not divide."""

@@ -19,6 +19,7 @@ class Recipe(ModelSettings, Schedule):
     weight_decay: float = 0.5
     batch_size: int = setting(128, low=1)
     queries_per_video: int = setting(8, low=1)
+    least_steps: int = setting(24, low=1)
     drawn_negatives: float = setting(0.0, high=1)
     quality_iou: float = setting(0.7, low=0.4, high=1)
     pul: bool = True

@@ -1,8 +1,11 @@
 """From a user's videos and spreadsheet to a model that `find` uses."""
 
 import json
+import zlib
 
 import pytest
+import torch
+from torch.nn import functional as F
 
 import openvmr
 from openvmr import OpenVMRError
@@ -61,7 +64,7 @@ def test_training_learns_the_users_own_idea_of_a_moment(own, tmp_path):
     labels, store = own
     rows = [f"day {i},{2 * i - 2},{2 * i + 12},{SHOWN[i % 4]} {take}" for i in range(1, 8) for take in range(10)]
     labels.write_text("\n".join(["video,start,end,sentence", *rows]))
-    openvmr.train(labels, store, tmp_path / "model", settings={"batch_size": 8, "epochs": 30, "patience": 0})
+    openvmr.train(labels, store, tmp_path / "model")
     found = [openvmr.predict(labels, store, model=model) for model in (None, tmp_path / "model")]
     untrained, trained = (openvmr.evaluate(labels, predictions)["R1@0.7"] for predictions in found)
     assert untrained == 0 and trained > 70
@@ -80,3 +83,22 @@ def test_a_store_of_another_stride_is_refused(own, tmp_path):
     openvmr.train(*own, tmp_path / "model", settings={"epochs": 1})
     with pytest.raises(OpenVMRError, match=r"stride of 1.0, but the model needs 2"):
         openvmr.predict(own[0], openvmr.FeatureStore(own[1], stride=1), model=tmp_path / "model")
+
+
+def test_training_learns_what_the_encoder_cannot_see(make_planted, tmp_path):
+    """The text tower knows each noun, but its vectors have nothing to do with the frames'."""
+
+    class Blind:
+        name = "blind"
+
+        def embed_sentences(self, sentences):
+            seeds = [torch.Generator().manual_seed(zlib.crc32(sentence.split()[1].encode())) for sentence in sentences]
+            return F.normalize(torch.stack([torch.randn(37, generator=seed) for seed in seeds]))
+
+    openvmr.register_encoder(Blind())
+    data = make_planted(tmp_path, videos=(80, 30, 30))
+    (data.features / "store.json").write_text('{"stride": 2, "encoder": "blind"}')
+    openvmr.train(data.train, data.features, tmp_path / "model", val=data.val)
+    found = [openvmr.predict(data.test, data.features, model=model) for model in (None, tmp_path / "model")]
+    untrained, trained = (openvmr.evaluate(data.test, predictions) for predictions in found)
+    assert untrained["R1@0.5"] < 40 and trained["R1@0.5"] > 80 and trained["AUROC"] > 75

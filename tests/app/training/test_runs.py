@@ -16,7 +16,7 @@ from openvmr.training.loop import Schedule, fit
 from openvmr.training.runs import Run, open_run
 
 CPU = torch.device("cpu")
-SETTINGS = {"epochs": 4, "batch_size": 32, "width": 16, "decay": "cosine"}
+SETTINGS = {"epochs": 4, "batch_size": 32, "width": 16, "decay": "cosine", "least_steps": 1}
 
 
 def train(data, out, settings=SETTINGS, **options):
@@ -47,6 +47,7 @@ def arguments(data, out, epochs):
         f"epochs={epochs}",
         "width=16",
         "batch_size=40",
+        "least_steps=1",
         "patience=0",
     ]
 
@@ -166,6 +167,6 @@ def climb(folder, task, **options):
 
 def test_the_loop_stops_early_and_keeps_the_best_for_any_task(tmp_path):
     assert climb(tmp_path / "a", Climb(3)) == (3, 3, 5)
-    assert climb(tmp_path / "b", Climb(1), start_margin=1.5) == (0, 0, 2)
+    assert climb(tmp_path / "b", Climb(1), start_margin=1.5) == (0, 0, 3)
     with pytest.raises(OpenVMRError, match="diverged"):
         climb(tmp_path / "c", Climb(3, slope=torch.nan))

@@ -16,7 +16,7 @@ from openvmr.search.scorer import Footage
 from openvmr.search.trained import load_scorer
 from openvmr.training.recipes import make_recipe
 
-QUICK = {"epochs": 30, "batch_size": 16, "video_dropout": 0.1, "text_dropout": 0.1, "patience": 0}
+QUICK = {"epochs": 30, "batch_size": 16, "video_dropout": 0.1, "text_dropout": 0.1, "least_steps": 1, "patience": 0}
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +46,7 @@ def test_the_paper_recipe_locates(planted, tmp_path):
         "learning_rate": 3e-3,
         "patience": 0,
         "pul": False,
+        "least_steps": 1,
     }
     text = {"text_features": planted.text}
     openvmr.train(planted.train, planted.features, tmp_path, val=planted.val, recipe="paper", settings=settings, **text)
@@ -129,7 +130,10 @@ def test_whole_video_and_broken_labels_train(small, tiny_encoder, tmp_path, capl
 def test_switching_a_module_off_changes_the_answers(planted, tmp_path, recipe, module):
     answers = []
     for on in (True, False):
-        settings, out = {"epochs": 1, "rows": 16, "width": 8, "batch_size": 32, module: on}, tmp_path / str(on)
+        settings, out = (
+            {"epochs": 1, "rows": 16, "width": 8, "batch_size": 32, "least_steps": 1, module: on},
+            tmp_path / str(on),
+        )
         openvmr.train(
             planted.train,
             planted.features,
@@ -169,7 +173,7 @@ def test_presets_train_on_the_real_layouts(shared, tiny_encoder, tmp_path, prese
                 (45 * rows, width)
             )
     options = {"recipe": "paper", "preset": preset, "durations": folder / "charades_sta/durations.json"}
-    settings = {"epochs": 1, "text_encoder": tiny_encoder}
+    settings = {"epochs": 1, "least_steps": 1, "text_encoder": tiny_encoder}
     openvmr.train(tmp_path / "labels", tmp_path / "features.h5", tmp_path / "m", settings=settings, **options)
     spec = TrainedModel.load(tmp_path / "m").spec
     assert (spec.feature_width, spec.rows * len(spec.lengths)) == (width, proposals)
@@ -179,7 +183,7 @@ def test_word_vectors_are_reported_and_saved_with_the_model(small, tiny_encoder,
     (tmp_path / "glove.txt").write_text("the 1 0 0\na 0 1 0\ndog 0 0 1\n")
     (tmp_path / "reject.txt").write_text("stocks fell\n")
     files = {"word_vectors": tmp_path / "glove.txt", "unfamiliar": tmp_path / "reject.txt"}
-    settings = {"epochs": 1, "text_encoder": tiny_encoder}
+    settings = {"epochs": 1, "least_steps": 1, "text_encoder": tiny_encoder}
     report = openvmr.train(small.train, small.features, tmp_path / "m", recipe="paper", settings=settings, **files)
     (tmp_path / "glove.txt").unlink()
     (text,) = load_scorer(tmp_path / "m").texts.of_sentences(["The emu, a Dog"])
