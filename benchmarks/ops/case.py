@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 Call = Callable[[], Any]
+_COMPILE_OPTIONS: dict[str, Any] = {"cpp.dynamic_threads": True}  # its code for exactly one thread can be half as fast
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Setup:
         """`call(core)` eagerly and with `core` compiled; on CUDA, also each of those replayed as a graph."""
         peers = {"torch": call(core)}
         if self.compile:
-            peers["torch.compile"] = call(torch.compile(core, dynamic=False))
+            peers["torch.compile"] = call(torch.compile(core, dynamic=False, options=_COMPILE_OPTIONS))
         if graphable and not self.on_cpu:
             peers |= {f"{name}, CUDA graph": _graphed(peer) for name, peer in peers.items()}
         return peers

@@ -12,18 +12,16 @@ from openvmr_ext import generalized_temporal_iou, temporal_iou
 
 
 def _by_field(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
-    """Starts and ends, each contiguous, so that torch's loops over them vectorise."""
+    """Starts and ends, each contiguous, so that loops over them vectorise. Compiling this would undo the copy."""
     return *a.movedim(-1, 0).contiguous()[..., None], *b.movedim(-1, 0).contiguous()[..., None, :]
 
 
-def torch_iou(a: Tensor, b: Tensor) -> Tensor:
-    start_a, end_a, start_b, end_b = _by_field(a, b)
+def torch_iou(start_a: Tensor, end_a: Tensor, start_b: Tensor, end_b: Tensor) -> Tensor:
     shared = torch.minimum(end_a, end_b).sub_(torch.maximum(start_a, start_b)).clamp_(min=0)
     return shared.div_(((end_a - start_a) + (end_b - start_b)).sub_(shared))
 
 
-def torch_generalized_iou(a: Tensor, b: Tensor) -> Tensor:
-    start_a, end_a, start_b, end_b = _by_field(a, b)
+def torch_generalized_iou(start_a: Tensor, end_a: Tensor, start_b: Tensor, end_b: Tensor) -> Tensor:
     signed = torch.minimum(end_a, end_b) - torch.maximum(start_a, start_b)
     return signed / ((end_a - start_a) + (end_b - start_b) - signed)  # on a line, GIoU is signed overlap over hull
 
@@ -41,7 +39,7 @@ def numpy_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _forward(setup: Setup, batch: int, n: int, m: int) -> Case:
     a, b = proposals(batch, n, device=setup.device), proposals(batch, m, device=setup.device)
-    peers = setup.torch_peers(lambda iou: partial(iou, a, b), torch_iou, graphable=True)
+    peers = setup.torch_peers(lambda iou: lambda: iou(*_by_field(a, b)), torch_iou, graphable=True)
     if setup.on_cpu:
         peers["NumPy"] = partial(numpy_iou, a.numpy(), b.numpy())
     return Case(f"IoU, {batch} x {n} x {m}", partial(temporal_iou, a, b), peers, torch.as_tensor)
@@ -54,7 +52,9 @@ def _with_backward(setup: Setup, batch: int, n: int, m: int) -> Case:
     def step(giou: Callable[..., Tensor]) -> Callable[[], tuple[Tensor, ...]]:
         return lambda: torch.autograd.grad(giou(a, b), (a, b), grad)
 
-    peers = setup.torch_peers(step, torch_generalized_iou, graphable=True)
+    peers = setup.torch_peers(
+        lambda giou: step(lambda a, b: giou(*_by_field(a, b))), torch_generalized_iou, graphable=True
+    )
     name = f"GIoU and backward, {batch} x {n} x {m}"
     return Case(name, step(generalized_temporal_iou), peers, needs_grad=True, tolerance=0.05)
 

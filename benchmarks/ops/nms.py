@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.ops.case import Call, Case, Setup, peer_library, proposals
-from openvmr_ext import soft_nms, temporal_nms
+from openvmr_ext import soft_nms, temporal_iou, temporal_nms
 
 THRESHOLD, SIGMA, MIN_SCORE = 0.5, 0.5, 1e-3
 ROUNDS_PER_CHECK = 5
@@ -75,10 +75,15 @@ def _pick_lists(result: Any) -> list[Tensor]:
     return [picks[picks >= 0] for picks in videos]
 
 
-def _inputs(setup: Setup, batch: int, n: int) -> tuple[Tensor, Tensor]:
-    """A video grows with its proposals, at four a second. Scores are distinct, since peers break ties differently."""
-    scores = (torch.rand(batch, n).argsort() + 1) / n * 0.9 + 0.01
-    return proposals(batch, n, device=setup.device, seconds=n / 4), scores.to(setup.device)
+def _inputs(setup: Setup, batch: int, n: int, peaked: bool = False) -> tuple[Tensor, Tensor]:
+    """A video grows with its proposals, at four a second. Scores are distinct, since peers break ties differently.
+
+    They are random, or else `peaked` around one moment, as a trained model's are.
+    """
+    spans, merit = proposals(batch, n, device=setup.device, seconds=n / 4), torch.rand(batch, n).to(setup.device)
+    if peaked:
+        merit += 10 * temporal_iou(spans, spans[:, :1])[..., 0]
+    return spans, (merit.argsort().argsort() + 1) / n * 0.9 + 0.01
 
 
 def _torch_peers(setup: Setup, *arguments: Any) -> dict[str, Call]:
@@ -86,9 +91,10 @@ def _torch_peers(setup: Setup, *arguments: Any) -> dict[str, Call]:
     return setup.torch_peers(lambda rounds: partial(torch_nms, rounds, *arguments), torch_rounds, graphable)
 
 
-def _hard(setup: Setup, batch: int, n: int, top_k: int | None) -> Case:
+def _hard(setup: Setup, batch: int, n: int, top_k: int | None, peaked: bool = False) -> Case:
     name, top_k = f"NMS, {f'top {top_k}' if top_k else 'keep all'}, {batch} x {n:,}", top_k or n
-    spans, scores = _inputs(setup, batch, n)
+    name += ", peaked scores" if peaked else ""
+    spans, scores = _inputs(setup, batch, n, peaked)
     boxes = torch.stack([spans[..., 0], torch.zeros_like(scores), spans[..., 1], torch.ones_like(scores)], -1)
     peers = _torch_peers(setup, spans, scores, None, False, top_k)
     if vision := peer_library("torchvision"):
@@ -128,4 +134,5 @@ def cases(setup: Setup) -> Iterator[Case]:
     else:
         hard, soft = [(1, 384, 5), (128, 800, 5), (128, 800, None)], [(1, 800, 1, 200), (1, 2000, 20, 200)]
     yield from (_hard(setup, *size) for size in hard)
+    yield _hard(setup, *((1, 20_000, 20) if setup.sweep else (128, 800, 5)), peaked=True)
     yield from (_soft(setup, *size) for size in soft)

@@ -2,6 +2,7 @@
 // no sort and no N x N mask. The groups of the pool sit under a tournament tree, which names the best span and lets a
 // pick skip the groups that it cannot affect. A video starts with a group per label. Once its sweeps have cost as much
 // as a sort would, the groups are split by time, so that keeping all of N spans takes about N log N steps, not N^2.
+// When few picks are wanted, hard NMS first tries a shortlist of the best scores.
 #include "cpu/nms_pool.h"
 
 namespace openvmr::cpu {
@@ -10,7 +11,8 @@ namespace {
 constexpr int64_t kSweepsPerSort = 64;  // sweeping a span this often costs about as much as sorting it
 constexpr int64_t kWorthSplitting = 1024;
 constexpr double kSpansPerThread = 1 << 15;
-constexpr int64_t kStage = 64;  // vectors
+constexpr int64_t kStage = 64;           // vectors
+constexpr int64_t kVideosAfterMiss = 3;  // a batch's videos tend to be alike
 constexpr int32_t kNone = INT32_MAX;
 
 template <typename T>
@@ -93,7 +95,43 @@ class Suppressor {
   }
 
   void process(int64_t video) {
-    const int64_t top_k = args_.top_k, malformed = pool_.fill(args_, video);
+    if (try_shortlist(video)) return;
+    const int64_t top_k = args_.top_k, malformed = pool_.fill(args_, video), count = pick_from_pool(video);
+    for (int64_t i = count; i < top_k; ++i) args_.picks[video * top_k + i] = -1;
+    for (int64_t i = count; args_.picked_scores && i < top_k; ++i) args_.picked_scores[video * top_k + i] = 0;
+    if (args_.tallies) args_.tallies[2 * video] = count, args_.tallies[2 * video + 1] = malformed;
+  }
+
+ private:
+  // What one pick does, and to which part of the pool.
+  struct Round {
+    Pick<T> pick;
+    Span<T> reach;
+    int32_t picked, label;
+  };
+
+  const NmsArgs<T>& args_;
+  bool splittable_;
+  Pool<T> pool_;
+  decltype(sweep_for<T>({}, {})) sweep_;
+  // Node 1 is the root, node i has children 2i and 2i + 1, and group g is node group_count + g.
+  Best<T>* best_;
+  Extent<T>* extents_;
+  int64_t swept_ = 0, rounds_left_ = 0, videos_without_shortlist_ = 0;
+
+  // Hard NMS takes spans in order of score, so if the best few yield every pick, the rest cannot matter.
+  bool try_shortlist(int64_t video) {
+    const int64_t hands = 3 * args_.top_k;
+    if (args_.decay != Decay::kRemove || args_.tallies || args_.n < 16 * greater<int64_t>(hands, 16)) return false;
+    if (videos_without_shortlist_-- > 0) return false;
+    if (pool_.fill_with_best(args_, video, hands) && pick_from_pool(video) == args_.top_k) return true;
+    videos_without_shortlist_ = kVideosAfterMiss;
+    return false;
+  }
+
+  // Returns the number of picks made.
+  int64_t pick_from_pool(int64_t video) {
+    const int64_t top_k = args_.top_k;
     const T* times = args_.spans + 2 * video * args_.n;
     int64_t* picks = args_.picks + video * top_k;
     T* picked_scores = args_.picked_scores ? args_.picked_scores + video * top_k : nullptr;
@@ -117,27 +155,8 @@ class Suppressor {
         may_split = false;
       }
     }
-    for (int64_t i = count; i < top_k; ++i) picks[i] = -1;
-    for (int64_t i = count; picked_scores && i < top_k; ++i) picked_scores[i] = 0;
-    if (args_.tallies) args_.tallies[2 * video] = count, args_.tallies[2 * video + 1] = malformed;
+    return count;
   }
-
- private:
-  // What one pick does, and to which part of the pool.
-  struct Round {
-    Pick<T> pick;
-    Span<T> reach;
-    int32_t picked, label;
-  };
-
-  const NmsArgs<T>& args_;
-  bool splittable_;
-  Pool<T> pool_;
-  decltype(sweep_for<T>({}, {})) sweep_;
-  // Node 1 is the root, node i has children 2i and 2i + 1, and group g is node group_count + g.
-  Best<T>* best_;
-  Extent<T>* extents_;
-  int64_t swept_ = 0, rounds_left_ = 0;
 
   Best<T> locate(int g, T top_score) const {
     const Group group = pool_.groups[g];

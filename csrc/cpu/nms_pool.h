@@ -75,6 +75,41 @@ class Pool {
     return lane_sum(malformed);
   }
 
+  // Like `fill`, but only with the spans whose scores reach a bar, and only if that is a small part of them. The scores
+  // are dealt into at least `hands` hands, and the bar is the lowest of the hands' highest.
+  bool fill_with_best(const NmsArgs<T>& args, int64_t video, int64_t hands) {
+    const int64_t n = args.n, whole = n / kLanes<T> * kLanes<T>, step = round_up(hands, kLanes<T>);
+    const T *times = args.spans + 2 * video * n, *scores = args.scores + video * n;
+    Vec<T> lowest = broadcast(T(INFINITY));
+    for (int64_t first = 0; first < step; first += kLanes<T>) {
+      Vec<T> highest = broadcast(T(-INFINITY));
+      for (int64_t i = first; i < whole; i += step) highest = greater(load(scores + i), highest);
+      lowest = lesser(highest, lowest);
+    }
+    const T bar = greater(lane_min(lowest), args.min_score);
+    const Columns<T> to = spans;
+    int64_t size = 0;
+    Ints<T> index = counting_from<T>(0);
+    for (int64_t i = 0; i < whole; i += kLanes<T>, index += kLanes<T>) {
+      const unsigned chosen = bitmask(load(scores + i) >= bar);
+      store_packed(to.index + size, index, chosen);
+      size += count_lanes(chosen);
+    }
+    for (int64_t i = whole; i < n; ++i) to.index[size] = Int<T>(i), size += scores[i] >= bar;
+    if (3 * size > n) return false;
+
+    for (int64_t i = 0; i < round_up(size, kLanes<T>); ++i) {
+      const int64_t from = i < size ? to.index[i] : 0;
+      const Span<T> span{times[2 * from], times[2 * from + 1]};
+      const bool wanted = i < size && (!args.valid || args.valid[video * n + from]);
+      to.start[i] = span.start, to.end[i] = span.end;
+      to.score[i] = wanted ? checked_score(span, scores[from]) : T(NAN);
+    }
+    groups[0] = {0, int32_t(size), 0};
+    group_count = 1;
+    return true;
+  }
+
   // Drops a group's dead spans.
   void compact(Group& group) const {
     const Columns<T> at = spans;

@@ -91,6 +91,20 @@ def test_many_picks_from_a_long_video(device, dtype, decay, classes):
     check_against_twin(device, spans, tied_scores(1, 2500, dtype=dtype), 500, 0.2, labels, decay=decay)
 
 
+@pytest.mark.parametrize("top_k", [1, 5, 12])
+def test_few_picks_from_many_spans(device, dtype, top_k):
+    """Whether or not the best-scoring few hold every pick, and whatever is wrong with them."""
+    spans, scores = random_spans(12, 603, dtype=dtype), torch.rand(12, 603, dtype=dtype)
+    scores[1], scores[2], scores[3, -3:] = scores[1].round(decimals=1), -scores[2], 2
+    scores[4, ::16], scores[4, 5::7], spans[5, ::3, 1] = -math.inf, math.nan, math.inf
+    scores[6] = reference.temporal_iou(spans[6], spans[6, :1])[:, 0]
+    labels, valid = torch.randint(2, (12, 603)), torch.rand(12, 603) < torch.rand(12, 1)
+    for videos in [slice(None), *(slice(video, video + 1) for video in range(7))]:
+        check_against_twin(device, spans[videos], scores[videos], top_k, 0.3)
+    check_against_twin(device, spans, scores, top_k, 0.1, labels, valid)
+    check_against_twin(device, spans, scores, top_k, 0.5, min_score=0.99)
+
+
 def test_a_hundred_thousand_spans(device):
     check_against_twin(device, random_spans(1, 100_000, extent=1e5), torch.rand(1, 100_000), 6, 0.3)
 
