@@ -45,8 +45,8 @@ def threshold_rule(row: Annotation, frames: np.ndarray) -> Prediction:
 
 
 def scored(rows: Sequence[Annotation], ours: Sequence[Prediction], baseline: Sequence[Prediction]) -> Figures:
-    names = ("R1@0.5", "R1@0.7", "mIoU", "AUROC")
-    mine, theirs = moment_metrics(rows, ours), moment_metrics(rows, baseline)
+    names = ("R1@0.01", "R1@0.5", "R1@0.7", "mIoU", "AUROC")
+    mine, theirs = (moment_metrics(rows, found, ious=(0.01, 0.5, 0.7)) for found in (ours, baseline))
     figures = {name: mine[name] for name in (*names, "ECE")} | {f"baseline {name}": theirs[name] for name in names}
     return {name: value for name, value in figures.items() if isinstance(value, float)}
 

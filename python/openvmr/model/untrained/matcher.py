@@ -75,9 +75,8 @@ class Matcher:
         video = reel.video[windows[order, 0]]
         spans = windows[order] - reel.offsets[video, None]
         presence = None if self.calibration is None else logits.max()
-        return Match(
-            video, spans, logits[order], evidence[order], (heights / heights.max().clamp(min=1)).clamp(min=0), presence
-        )
+        row_scores = (heights / heights.max().clamp(min=1)).clamp(min=0)
+        return Match(video, spans, logits[order], evidence[order], row_scores, presence)
 
 
 def load_matcher(encoder: str) -> Matcher:
