@@ -14,7 +14,7 @@ from openvmr.errors import OpenVMRError
 from openvmr.media.defaults import DEFAULT_ENCODER
 from openvmr.media.device import best_device, fast_dtype
 from openvmr.media.hub import fetch_model
-from openvmr.media.siglip_text import SiglipText
+from openvmr.media.siglip import SiglipText, SiglipVision, is_siglip2
 from openvmr.media.towers import TextTower, VisionTower
 from openvmr.media.wording import as_captions
 
@@ -77,12 +77,12 @@ class PretrainedEncoder:
         return fetch_model(self.name, ("config.json", "model.safetensors", "preprocessor_config.json"))
 
     @cached_property
-    def _vision(self) -> VisionTower:
-        return self._load(VisionTower)
+    def _vision(self) -> SiglipVision | VisionTower:
+        return self._load(SiglipVision) if is_siglip2(self._folder) else self._load(VisionTower)
 
     @cached_property
     def _text(self) -> Callable[[Sequence[str]], Tensor]:
-        return self._load(SiglipText) if SiglipText.fits(self._folder) else self._load(TextTower)
+        return self._load(SiglipText) if is_siglip2(self._folder) else self._load(TextTower)
 
     def _load(self, tower: Callable[[Path, torch.device, torch.dtype], Tower]) -> Tower:
         device = best_device()
