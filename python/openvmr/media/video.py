@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # FFmpeg also "decodes" text, single pictures, and playlists that point at other files.
 _NOT_VIDEO = ("tty", "image2", "_pipe", "concat", "hls", "dash")
+_SCALING: Any = 0x2 | 0x2000 | 0x40000  # Bilinear, full chroma, exact rounding: as near to Pillow as FFmpeg comes.
 _LARGEST_GAP = 10.0  # In a transport stream, a longer jump is a new clock rather than a pause (FFmpeg's own rule).
 
 
@@ -51,7 +52,7 @@ class Orientation:
         """The frame as upright (height, width, 3) uint8 RGB."""
         if self.transpose:
             width, height = height, width
-        pixels = frame.reformat(width, height, "rgb24").to_ndarray()
+        pixels = frame.reformat(width, height, "rgb24", interpolation=_SCALING).to_ndarray()
         pixels = pixels.swapaxes(0, 1) if self.transpose else pixels
         return np.ascontiguousarray(pixels[:: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1])
 
