@@ -7,7 +7,6 @@ The data's folder holds `salads50/` and `gtea/`, each with `annotations.json` (A
 import argparse
 import json
 import random
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +17,12 @@ import torch
 
 from openvmr.data.datasets import make_timelines
 from openvmr.evaluation.actions import TIOUS, UNKNOWN, Matches, action_metrics, match_actions
-from openvmr.formats.actions import read_actions
+from openvmr.formats.actions import ActionVideo, read_actions
 from openvmr.formats.atomic import write_json
+from openvmr.formats.checkpoints import MODEL_FILE
 from openvmr.formats.stores import FeatureStore, StoreWriter
 from openvmr.localization.model import ActionModel
-from openvmr.localization.train import train_actions
+from openvmr.localization.train import choose_threshold, train_actions
 
 DATASETS = {"salads50": 4, "gtea": 3}  # How many classes are unknown.
 SPLITS = (0, 1, 2)
@@ -81,20 +81,22 @@ def tuning_trial(data: Path, work: Path, dataset: str) -> Trial:
     return Trial("tuning", annotations, outer.store, without_some(outer.known, round(len(outer.known) / 4), 0), 0)
 
 
-def _summarise(matches: Matches, model: ActionModel) -> Result:
-    """Means over the tIoU thresholds, and at 0.5 the shares of matched detections that are called unknown."""
-    truth, called = matches.truth[TIOUS.index(0.5)], matches.found.unknown
-    shares = {"known_rejected": called[truth >= 0], "unknown_rejected": called[truth == UNKNOWN]}
-    by_score = action_metrics(matches, "confidence")["mean"]
-    return (
-        action_metrics(matches, model.ood_score)["mean"]
-        | {name: float(flags.mean()) if len(flags) else None for name, flags in shares.items()}
-        | {"auroc_by_score": by_score["auroc"], "osdr_by_score": by_score["osdr"]}
-    )
+def _summarise(tested: Matches, held_out: Matches, ood_score: str) -> Result:
+    """Means over the tIoU thresholds; and at 0.5, the shares of matches that each rule for the threshold rejects."""
+    by_score = action_metrics(tested, "confidence")["mean"]
+    result = action_metrics(tested, ood_score)["mean"] | {
+        f"{name}_by_score": by_score[name] for name in ("auroc", "osdr")
+    }
+    truth, scores = tested.truth[TIOUS.index(0.5)], tested.found.unknown_scores(ood_score)
+    for rule in ("matched", "all"):
+        rejected = scores > (choose_threshold(held_out, ood_score, rule) or 1)
+        for name, own in (("known", truth >= 0), ("unknown", truth == UNKNOWN)):
+            result[f"{name}_rejected_{rule}"] = float(rejected[own].mean()) if own.any() else None
+    return result
 
 
-def score(trial: Trial, model: ActionModel) -> Matches:
-    videos, store = read_actions(trial.annotations, "test"), FeatureStore(trial.store)
+def score(trial: Trial, model: ActionModel, videos: Mapping[str, ActionVideo]) -> Matches:
+    store = FeatureStore(trial.store)
     timelines, _ = make_timelines(store, {vid: video.duration for vid, video in videos.items()})
     found = {vid: model.detect(torch.from_numpy(store[vid]), timelines[vid]) for vid in videos}
     return match_actions(videos, found, trial.known, TIOUS)
@@ -105,14 +107,19 @@ def run_folder(trial: Trial, settings: Mapping[str, Any]) -> Path:
 
 
 def run(trial: Trial, settings: Mapping[str, Any]) -> Result:
-    """Train and score, unless the work folder has the result."""
-    folder = run_folder(trial, settings)
-    if not (result := folder / "result.json").exists():
-        began = time.process_time()
-        options = {"known": trial.known, "settings": SIZES | dict(settings), "seed": trial.seed, "resume": True}
-        train_actions(trial.annotations, trial.store, folder, **options)
-        seconds, model = time.process_time() - began, ActionModel.load(folder)
-        write_json(result, _summarise(score(trial, model), model) | {"cpu_seconds": seconds})
+    """Train and score, unless the work folder has the result. An OpenMax model holds SoftMax's, and gives both."""
+    if not (result := run_folder(trial, settings) / "result.json").exists():
+        shared = settings == {"method": "softmax"}
+        folder = run_folder(trial, trained := {"method": "openmax"} if shared else dict(settings))
+        if not (folder / MODEL_FILE).exists():
+            options = {"known": trial.known, "settings": SIZES | trained, "seed": trial.seed, "resume": True}
+            train_actions(trial.annotations, trial.store, folder, **options)
+        model = ActionModel.load(folder)
+        if shared:
+            model.openmax = None
+        tested, trained_on = (read_actions(trial.annotations, subset) for subset in ("test", "train"))
+        held_out = {vid: trained_on[vid] for vid in json.loads((folder / MODEL_FILE).read_text())["report"]["held_out"]}
+        write_json(result, _summarise(score(trial, model, tested), score(trial, model, held_out), model.ood_score))
     return json.loads(result.read_text())
 
 

@@ -23,7 +23,7 @@ CHANGES: list[dict[str, Any]] = [
     _GENTLE | {"class_weight": 10, "location_weight": 10},
 ]
 TRIALS = [(method, changes) for changes in CHANGES for method in PUBLISHED]
-TRIALS += [("opental", {"rho": rho}) for rho in (1, 0.5, 0.1)]
+TRIALS += [("opental", {"rho": rho}) for rho in (1, 0.5)]
 
 
 def main() -> None:

@@ -43,7 +43,8 @@ def _train_options(parser: argparse.ArgumentParser) -> None:
 def train(args: argparse.Namespace) -> int:
     """Train a model on annotated actions and a feature store. For several processes, start it with torchrun."""
     names = "known method subset val val_subset background seed durations resume device"
-    options = {name: getattr(args, name) for name in names.split()} | {"settings": _datasets.read_settings(args)}
+    options = {name: getattr(args, name) for name in names.split()}
+    options["settings"] = _datasets.read_settings(args)
     report = openvmr.train_actions(args.train, _datasets.open_store(args), args.out, **options)
     if os.environ.get("RANK", "0") == "0":
         _datasets.print_metrics({"model": args.out, **report}, args.json)

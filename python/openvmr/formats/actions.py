@@ -195,7 +195,7 @@ def _database(file: Path) -> Iterator[Piece]:
             written = [as_object(item) for item in as_list(video.get("annotations") or [], "annotations")]
             said = ActionVideo(
                 [Action(as_label(item["label"]), *as_window(item["segment"])) for item in written],
-                None if duration is None else as_positive(duration, "the duration"),
+                None if duration in (None, 0) else as_positive(duration, "the duration"),
                 None if subset is None else as_label(subset, "the subset"),
             )
         yield place, vid, said

@@ -24,7 +24,7 @@ from openvmr.media.files import Skipped, list_videos
 from openvmr.media.index import Indexer
 from openvmr.training.processes import choose_device
 
-LEAST_SHOWN, MOST_COVERED = 0.03, 0.5
+LEAST_SHOWN, MOST_COVERED = 0.03, 1 / 3
 _ESCAPED = {ord(letter): f"%{ord(letter):02X}" for letter in "%/\\:"}  # An id never leads out of the folder.
 
 Source = Iterator[tuple[str, Tensor, Timeline]]
@@ -92,13 +92,13 @@ def predict_actions(
 
 def main_actions(found: Detections) -> Detections:
     """Going down the scores, those detections that earlier ones leave mostly uncovered. They are put in time order."""
-    kept: list[int] = []
-    for index in np.flatnonzero(found.scores >= LEAST_SHOWN):
-        (start, end), others = found.segments[index], found.segments[kept]
-        covered = (np.minimum(others[:, 1], end) - np.maximum(others[:, 0], start)).clip(min=0).sum()
-        if covered < MOST_COVERED * (end - start):
-            kept.append(index)
-    return found.select(np.array(sorted(kept, key=lambda index: found.segments[index, 0]), dtype=np.int64))
+    shown = found.select(found.scores >= LEAST_SHOWN)
+    edges = np.unique(shown.segments)
+    uncovered, kept = np.diff(edges), np.zeros(len(shown), dtype=bool)
+    for index, (first, last) in enumerate(np.searchsorted(edges, shown.segments).tolist()):
+        if uncovered[first:last].sum() > (1 - MOST_COVERED) * (edges[last] - edges[first]):
+            kept[index], uncovered[first:last] = True, 0
+    return shown.select(np.flatnonzero(kept)[np.argsort(shown.segments[kept, 0])])
 
 
 def _from_store(

@@ -30,7 +30,7 @@ class ActionRecipe(Schedule):
     class_weight: float = 10.0
     location_weight: float = 1.0
     actionness: bool = True
-    rho: float = setting(1.0, high=1)
+    rho: float = setting(0.25, high=1)
     iouc: bool = True
     mib: bool = True
     mib_momentum: float = setting(0.99, high=1)

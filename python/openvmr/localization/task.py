@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from openvmr.data.clips import ClipCache
+from openvmr.data.clips import CACHE_BYTES, ClipCache
 from openvmr.data.timeline import Timeline
 from openvmr.evaluation.actions import TIOUS, Matches, action_metrics, match_actions
 from openvmr.formats.actions import ActionVideo
@@ -37,7 +37,13 @@ class ActionTask:
     def plan(self, epoch: int) -> list[list[int]]:
         self.epoch, recipe = epoch, self.model.recipe
         steps = max(math.ceil(recipe.window_share * len(self.windows) / recipe.batch_size), FEWEST_STEPS)
-        return [batch.tolist() for batch in torch.randperm(len(self.windows)).split(recipe.batch_size)[:steps]]
+        drawn = torch.randperm(len(self.windows))[: steps * recipe.batch_size].tolist()
+        stored = 4 * self.model.spec.feature_width * sum(timeline.rows for timeline in self.timelines.values())
+        if stored > CACHE_BYTES:  # Work through random groups of videos that fit the cache, to read each video once.
+            groups = torch.randint(math.ceil(2 * stored / CACHE_BYTES), (len(self.timelines),))
+            group_of = dict(zip(self.timelines, groups.tolist(), strict=True))
+            drawn.sort(key=lambda index: group_of[self.windows[index].vid])
+        return [drawn[first : first + recipe.batch_size] for first in range(0, len(drawn), recipe.batch_size)]
 
     def losses(self, module: nn.Module, batch: list[int]) -> dict[str, Tensor]:
         recipe = self.model.recipe

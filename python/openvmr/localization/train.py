@@ -163,14 +163,14 @@ def _split_off(videos: Videos, seed: int) -> tuple[Videos, Videos]:
     )
 
 
-def choose_threshold(matches: Matches, model: ActionModel) -> float | None:
+def choose_threshold(matches: Matches, ood_score: str, threshold_on: str) -> float | None:
     """The unknown score that 95% of the held-out detections do not exceed.
 
     Most detections are faint and badly placed copies, which are more uncertain than any well-placed unknown action.
     So by default only those count that found a known action.
     """
-    scores = matches.found.unknown_scores(model.ood_score)
-    if model.recipe.threshold_on == "matched":
+    scores = matches.found.unknown_scores(ood_score)
+    if threshold_on == "matched":
         scores = scores[matches.truth[TIOUS.index(0.5)] >= 0]
     if not len(scores):
         logger.warning("No action of the validation videos was found, so the model will call nothing unknown.")
@@ -182,7 +182,7 @@ def _finish(task: ActionTask, out: str | Path) -> dict[str, Any]:
     model = task.model
     task.fit_openmax()
     matches = task.examine(model)
-    model.threshold = choose_threshold(matches, model)
+    model.threshold = choose_threshold(matches, model.ood_score, model.recipe.threshold_on)
     report = {
         "method": model.recipe.method,
         "seed": model.recipe.seed,

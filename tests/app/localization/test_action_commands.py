@@ -90,9 +90,19 @@ def test_balancing_starts_late_and_resumes_exactly(kitchen, tmp_path, monkeypatc
         kitchen.train(tmp_path / "parts", epochs=4)
     assert moved == [False, False, True]
     with pytest.raises(OpenVMRError, match="rho was"):
-        kitchen.train(tmp_path / "parts", epochs=4, resume=True, rho=0.25)
+        kitchen.train(tmp_path / "parts", epochs=4, resume=True, rho=0.5)
     kitchen.train(tmp_path / "parts", epochs=4, resume=True)
     assert weights(tmp_path / "parts") == weights(tmp_path / "whole")
+
+
+def test_features_beyond_the_cache_are_read_once_an_epoch(kitchen, tmp_path, monkeypatch):
+    reads, read = [], openvmr.FeatureStore.__getitem__
+    monkeypatch.setattr(openvmr.FeatureStore, "__getitem__", lambda store, vid: reads.append(vid) or read(store, vid))
+    monkeypatch.setattr(ActionTask, "fit_inputs", lambda task: None)
+    for module in ("data.clips", "localization.task"):
+        monkeypatch.setattr(f"openvmr.{module}.CACHE_BYTES", 6 * 100 * 8 * 4)
+    kitchen.train(tmp_path, epochs=1)
+    assert len(reads) == len(set(reads)) == 15
 
 
 def test_two_processes(kitchen, tmp_path):

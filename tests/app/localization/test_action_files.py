@@ -9,7 +9,7 @@ from openvmr.formats.actions import Action, clip_actions, read_actions, read_kno
 
 ACTIONS = {"a": [Action("Diving", 1.5, 75.0), Action("High Jump", 80.0, 90.0)], "b": []}
 SHEETS = [
-    "video,start,end,label\na,1.5,75,Diving\na,80,90,High Jump\nb,,,\n",
+    "video,start,end,label\na,1.5,75,Diving\na,80,90,High Jump\nb,none,,\n",
     "\ufeff[My labels]\r\n\r\nAction;File name;Start (s);End (s);Notes\r\n"
     "Diving;a;1,5;1:15;\r\n High  Jump ;a;80;0:01:30;x\r\n;b;none;;\r\n",
     "video\tstart\tend\tclass\tsplit\na\t1.5\t75\tDiving\tTest\na\t80\t90\tHigh Jump\ttest\n"
@@ -71,7 +71,10 @@ def test_labels_are_clipped_and_never_swapped(tmp_path, caplog):
     [
         ("a.csv", "", "holds no annotations"),
         ("a.csv", "video,start,end,sentence\na,1,2,x", "no header row naming the columns video, start, end, label"),
-        ("a.csv", "video,start,end,label\na,1,2,", "line 2: the label should be"),
+        ("a.csv", "video,start,end,label\na,1,2,", "line 2: the label is empty"),
+        ("a.csv", "video,start,end,label\na,1,2,x\nchecked on Monday", "line 3: the label is empty"),
+        ("a.csv", "video,start,end,label\na,1,2,cut\na,3,4,Cut", "'Cut' and 'cut' differ only in case"),
+        ("a.json", '// exported\n{"database": {}}', "line 1: bad JSON"),
         ("a.csv", "video,start,end,label\na,,,x", "line 2: '' is not a time"),
         ("a.csv", "video,start,end,label,split\na,1,2,x,test\na,3,4,x,train", "line 3: the subset of 'a'"),
         ("Diving_val.txt", "a 1 2\na 3\n", "line 2: expected 'VIDEO START END'"),
