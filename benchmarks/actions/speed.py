@@ -123,7 +123,7 @@ def main() -> None:
             ]
         print_table([dataset, "ours, ms", "peer", "ms", "ratio"], rows)
         rows = []
-        for hours in () if args.only == "decoding" else (1, 2, 4, 8):
+        for hours in () if args.only == "decoding" else (1, 4, 16):
             with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
                 taken, memory = pool.submit(cost_of, trial, folder, 60 * hours).result()
             rows.append([str(hours), f"{taken:.2f}", f"{memory:.0f}"])

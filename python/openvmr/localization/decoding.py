@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -74,22 +75,16 @@ def suppress(
     decoded: Decoded, classes: Sequence[str], nms: Callable[..., tuple[Tensor, Tensor]] = soft_nms
 ) -> Detections:
     """Gaussian soft-NMS within each class, over all of a video's windows. The result is best first."""
-    candidate = ((decoded.scores > LEAST_SCORE) & decoded.action[:, None]).T
-    labels, anchors = candidate.nonzero(as_tuple=True)
-    counts = labels.bincount(minlength=len(classes))
-    valid = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
-    slots = anchors.new_zeros(valid.shape).masked_scatter_(valid, anchors)  # Each class's candidates, to the left.
+    scores = decoded.scores.T.contiguous()
+    valid = (scores > LEAST_SCORE).logical_and_(decoded.action)
+    spans, most = decoded.segments.float().expand(len(scores), -1, -1), min(MOST_PER_CLASS, scores.shape[1])
+    picked = nms(spans, scores, most, method="gaussian", sigma=SIGMA, min_score=LEAST_DECAYED_SCORE, valid=valid)
 
-    spans = decoded.segments.float().index_select(0, slots.flatten()).view(*slots.shape, 2)
-    rule = {"sigma": SIGMA, "min_score": LEAST_DECAYED_SCORE}
-    most = min(MOST_PER_CLASS, slots.shape[1])
-    picks, scores = nms(spans, decoded.scores.T.gather(1, slots), most, method="gaussian", valid=valid, **rule)
-    kept = (picks >= 0).flatten().nonzero()[:, 0]
-    scores, order = scores.take(kept).sort(descending=True, stable=True)
-    kept = kept.take(order)
-    anchors = slots.gather(1, picks.clamp(min=0)).take(kept)
-    segments, uncertainty, actionness = (
-        part.index_select(0, anchors) for part in (decoded.segments, decoded.uncertainty, decoded.actionness)
+    picks, decayed, segments, uncertainty, actionness = (
+        part.cpu().numpy() for part in (*picked, decoded.segments, decoded.uncertainty, decoded.actionness)
     )
-    columns = kept // max(most, 1), segments, scores.double(), uncertainty.double(), actionness.double()
-    return Detections(tuple(classes), *(column.cpu().numpy() for column in columns))
+    kept = np.flatnonzero(picks >= 0)
+    kept = kept[np.argsort(-decayed.take(kept), kind="stable")]
+    anchors = picks.take(kept)
+    values = (column.astype(np.float64) for column in (decayed.take(kept), uncertainty[anchors], actionness[anchors]))
+    return Detections(tuple(classes), kept // most, segments.take(anchors, 0), *values)
