@@ -19,7 +19,15 @@ from openvmr.media.encoder import PairedEncoder, load_encoder
 from openvmr.model.untrained import Calibration, Matcher, Reel
 from openvmr.model.untrained.calibration import Cloud
 from openvmr.model.untrained.growth import end_features
-from openvmr.training.search_calibration_data import Clip, cut_clips, edited_scene, nonsense, questions, uncut_scene
+from openvmr.training.search_calibration_data import (
+    Clip,
+    cut_clips,
+    edited_scene,
+    montage_scene,
+    nonsense,
+    questions,
+    uncut_scene,
+)
 from openvmr.training.search_calibration_things import THINGS
 from openvmr_ext import temporal_iou
 
@@ -27,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 FEWEST_CLIPS = 20
 _SCENES = 60_000
-_UNCUT_SHARE = 0.25
+_UNCUT_SHARE, _MONTAGE_SHARE = 0.22, 0.12
 _REELS = {1: 2000, 2: 300, 4: 200, 8: 200, 16: 80, 40: 70, 100: 25, 250: 8}  # Clips in a reel: how many such reels.
 _WINDOWS = 10
 
@@ -128,8 +136,11 @@ def _end_examples(
     """The features of each step from a moment's best row to its two ends, and which steps are the ends."""
     clip = rng.choice(clips)
     query = text[rng.choice(clip.keywords if clip.keywords and rng.random() < 0.15 else clip.captions)]
-    if rng.random() < _UNCUT_SHARE:
+    kind = rng.random()
+    if kind < _UNCUT_SHARE:
         scene = uncut_scene(clip, query, calibration, clips, rng)
+    elif kind < _UNCUT_SHARE + _MONTAGE_SHARE:
+        scene = montage_scene(clip, query, clips, rng)
     else:
         scene = edited_scene(clip, clips, rng)
     heights = calibration.heights(scene.rows @ query, query)

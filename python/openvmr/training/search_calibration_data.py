@@ -99,6 +99,29 @@ def edited_scene(clip: Clip, clips: Sequence[Clip], rng: random.Random) -> Scene
     return Scene(torch.cat([before, rows, neighbour()]), (len(before), len(before) + len(rows)))
 
 
+def montage_scene(clip: Clip, query: Tensor, clips: Sequence[Clip], rng: random.Random) -> Scene:
+    """A run of brief shots, as in a slide show or a switch between cameras. They may return, the moment's too."""
+    best = int((clip.rows @ query).argmax())
+    cameras = [rng.choice(clips).rows for _ in range(rng.choice([2, 3, 8]))]
+    liveliness = rng.choice([0.0, 0.2, 0.3])
+
+    def shot(rows: Tensor, shortest: int) -> Tensor:
+        length = max(shortest, rng.choice([1, 2, 2, 3, 3, 4, 5, 8]))
+        if rows is not subject and liveliness and rng.random() < 0.4:
+            return rows[:length]
+        movement = torch.stack([rng.choice(clips).rows[-1] for _ in range(length)])
+        return F.normalize(rows[0].lerp(movement, rng.uniform(0, liveliness)))
+
+    def side() -> list[Tensor]:
+        shots = [shot(rng.choice(cameras), 2) for _ in range(rng.randint(0, 3))]
+        return [*shots, shot(subject, 1), shot(cameras[0], 1)] if shots and rng.random() < 0.5 else shots
+
+    subject = clip.rows[best:]
+    before, moment, after = side()[::-1], shot(subject, 1), side()
+    first = sum(map(len, before))
+    return Scene(torch.cat([*before, moment, *after]), (first, first + len(moment)), (2, 2))
+
+
 def uncut_scene(
     clip: Clip, query: Tensor, calibration: Calibration, clips: Sequence[Clip], rng: random.Random
 ) -> Scene:

@@ -1,6 +1,8 @@
 """The downloaded encoders. These skip where they cannot be fetched."""
 
+import itertools
 import os
+import random
 import subprocess
 import sys
 
@@ -14,7 +16,9 @@ import openvmr
 from benchmarks.search.accuracy import real_footage
 from openvmr.cli.demo import SAMPLE
 from openvmr.media.hub import fetch_model
+from openvmr.media.index import Indexer
 from openvmr.media.sampling import Samples
+from openvmr.model.untrained import load_matcher
 
 
 @pytest.fixture(scope="module")
@@ -89,3 +93,21 @@ def test_another_encoder_ranks_without_a_probability(pretrained):
 def test_the_default_encoder_in_a_folder_keeps_its_calibration(siglip):
     answer = openvmr.find(SAMPLE, "a cup of coffee", encoder=str(fetch_model(siglip.name)), stride=12)
     assert answer.present
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_brief_and_returning_scenes_are_found_exactly(siglip, seed):
+    (sample,) = Indexer(siglip, 2.0)([SAMPLE])
+    rng, shots = random.Random(seed), [2]
+    while len(shots) < 9:
+        shots.append(rng.choice([scene for scene in (1, 2, 3, 5) if scene != shots[-1]]))
+    lengths = [rng.choice([2, 3, 6]) for _ in shots]
+    rows = [
+        sample.rows[3 * scene + row % 3] for scene, length in zip(shots, lengths, strict=True) for row in range(length)
+    ]
+    edges, matcher = [0, *itertools.accumulate(lengths)], load_matcher(siglip.name)
+    reel = matcher.prepare([torch.stack(rows)])
+    for scene, query in {1: "a cup of coffee", 2: "a rocket", 3: "a cat", 5: "galaxies"}.items():
+        match = matcher.match(reel, siglip.embed_sentences([query])[0], 10)
+        expected = [edges[place : place + 2] for place, shot in enumerate(shots) if shot == scene]
+        assert sorted(match.spans[match.logits > 0].tolist()) == expected

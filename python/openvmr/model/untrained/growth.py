@@ -17,6 +17,7 @@ _SCORES_AT = torch.arange(-2, 7)  # Rows that the end rule sees, counted outward
 _CHANGES_AT = torch.tensor([-3, -2, -1, 1, 2, 3])
 END_FEATURES = len(_SCORES_AT) + len(_CHANGES_AT) + CUT_FEATURES + 6
 
+_HARD_CUT, _HARDLY = 0.75, 0.35  # Shares of the distance between unrelated frames, and of the peak.
 _SEEDS = 12  # Per round.
 _SEED_SPACING = 4  # Rows.
 _SURE_ROUNDS, _WORTH_A_ROUND = 3, 0.7  # Further rounds need a row that scores this share of the best.
@@ -52,6 +53,15 @@ def end_features(reel: Reel, heights: Tensor, seeds: Tensor, directions: Tensor,
         ],
         2,
     )
+
+
+def surely_ends(features: Tensor) -> Tensor:
+    """From `end_features`, where a hard cut leads to two rows that hardly match.
+
+    No moment goes on past that, whatever a fitted head makes of footage unlike its own.
+    """
+    next_two, change, peak = features[..., 3:5], features[..., len(_SCORES_AT) + len(_CHANGES_AT)], features[..., -1]
+    return (change.square() > _HARD_CUT) & (peak + next_two.amax(-1) < _HARDLY * peak)
 
 
 def propose(reel: Reel, scores: Tensor, end_rule: EndRule, count: int) -> Tensor:

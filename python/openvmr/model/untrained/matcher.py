@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from openvmr.errors import OpenVMRError
 from openvmr.model.untrained.calibration import Calibration, find_calibration
-from openvmr.model.untrained.growth import end_features, propose
+from openvmr.model.untrained.growth import end_features, propose, surely_ends
 from openvmr.model.untrained.reel import SCENE_CHANGE, Reel
 
 _CANDIDATES = 10
@@ -87,7 +87,8 @@ def load_matcher(encoder: str) -> Matcher:
 def _fitted_end(
     fitted: Calibration, reel: Reel, heights: Tensor, seeds: Tensor, directions: Tensor, reach: int
 ) -> Tensor:
-    return fitted.end_head(end_features(reel, heights, seeds, directions, reach))
+    features = end_features(reel, heights, seeds, directions, reach)
+    return fitted.end_head(features).masked_fill(surely_ends(features), 20.0)
 
 
 def _plain_end(reel: Reel, cosines: Tensor, seeds: Tensor, directions: Tensor, reach: int) -> Tensor:
