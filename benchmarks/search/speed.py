@@ -21,6 +21,7 @@ import torch
 import openvmr
 from openvmr.cli.demo import SAMPLE
 from openvmr.media import cache
+from openvmr.media.device import fast_dtype
 from openvmr.media.encoder import load_encoder
 from openvmr.media.index import Indexer
 
@@ -67,12 +68,10 @@ def write_busy_video(path: Path, seconds: int, size: tuple[int, int], rate: int)
 
 def index_both(title: str, videos: list[Path], scratch: Path) -> None:
     cache.clear_index()
-    ours, half, plain = (
-        run(*OURS, "index", *videos)[0],
-        run(*PLAIN, "index", scratch, *videos, "--bfloat16")[0] if torch.cpu._is_avx512_bf16_supported() else np.nan,
-        run(*PLAIN, "index", scratch, *videos)[0],
-    )
-    compare(title, ours, plain=plain, plain_in_bfloat16=half)
+    others = {"plain": run(*PLAIN, "index", scratch, *videos)[0]}
+    if fast_dtype(torch.device("cpu")) == torch.bfloat16:
+        others["plain in bfloat16"] = run(*PLAIN, "index", scratch, *videos, "--bfloat16")[0]
+    compare(title, run(*OURS, "index", *videos)[0], **others)
     cosines = [
         (one.rows.numpy()[: len(theirs)] * theirs[: len(one.rows)]).sum(1)
         for one in Indexer(load_encoder(), 2.0)(videos)
