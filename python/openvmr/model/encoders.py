@@ -70,14 +70,11 @@ class RowEncoder(nn.Module):
             self.positions = nn.Parameter(0.02 * torch.randn(spec.rows, width))
             self.attention = nn.TransformerEncoderLayer(width, HEADS, width, batch_first=True, norm_first=True)
 
-    def forward(self, clips: Clips, appearance: bool = True) -> Tensor:
-        if appearance:
-            rows = self.standardize(clips.rows)
-            if self.motion and self.attention:
-                rows = rows - _BACKDROP * rows.mean(1, keepdim=True)
-            rows = self.project(drop_channels(rows, self.dropout, self.training))
-        else:
-            rows = self.project.bias.expand(*clips.rows.shape[:2], -1)
+    def forward(self, clips: Clips) -> Tensor:
+        rows = self.standardize(clips.rows)
+        if self.motion and self.attention:
+            rows = rows - _BACKDROP * rows.mean(1, keepdim=True)
+        rows = self.project(drop_channels(rows, self.dropout, self.training))
         if self.motion:
             rows = rows + self.motion(clips.motion.mT).mT
         return self.attention(rows + self.positions) if self.attention else rows

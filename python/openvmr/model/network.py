@@ -30,9 +30,8 @@ class Grounding(NamedTuple):
 
 
 class GroundingNetwork(nn.Module):
-    """A paired network sees the untrained search's scores and how the picture moves. What the rows and the sentence
-    themselves hold enters by projections that start at zero, and only while `appearance` is set: on little data,
-    that is the part that learns its examples by heart.
+    """A paired network also sees the untrained search's scores. The content of rows and sentence then enters by
+    projections that start at zero, since on little data that is the part that learns its examples by heart.
     """
 
     def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
@@ -49,7 +48,6 @@ class GroundingNetwork(nn.Module):
             nn.init.zeros_(self.rows.project.weight)
             nn.init.zeros_(self.get_parameter("text.project.1.weight"))
         self.head = ProposalHead(settings, spec)
-        self.appearance = True
 
     def fit_inputs(self, rows: Tensor, sentences: Tensor) -> None:
         """Learn the scale of the inputs from samples: (N, D) rows and (Q, S) sentence vectors."""
@@ -58,13 +56,11 @@ class GroundingNetwork(nn.Module):
             self.text.standardize.fit(sentences)
 
     def encode(self, clips: Clips) -> EncodedClips:
-        rows = self.rows(clips, self.appearance)
+        rows = self.rows(clips)
         keys = F.normalize(self.matching.videos(clips, rows)) if self.matching else None
         return EncodedClips(rows, keys, clips.lengths, clips.seconds)
 
     def ground(self, clips: EncodedClips, queries: Queries) -> Grounding:
-        if not self.appearance:
-            queries = queries._replace(vectors=self.get_buffer("text.standardize.mean").expand_as(queries.vectors))
         query = self.text(queries, clips.seconds[queries.video])
         if self.fusion:
             weighted, asked = self.fusion(clips.rows, queries.video, query)

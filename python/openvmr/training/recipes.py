@@ -73,8 +73,8 @@ PAIRED: dict[str, Any] = {
     "learning_rate": 5e-3,
     "weight_decay": 0.05,
     "width": 32,
-    "epochs": 10,
-    "patience": 3,
+    "epochs": 12,
+    "patience": 4,
     "drawn_negatives": 0.5,
 }
 

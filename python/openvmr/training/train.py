@@ -30,12 +30,11 @@ from openvmr.training.loop import fit, seeded
 from openvmr.training.presence import calibrate_presence
 from openvmr.training.processes import choose_device, on_first
 from openvmr.training.recipes import Recipe, make_recipe
-from openvmr.training.runs import Record, Run, fingerprint, open_run
+from openvmr.training.runs import fingerprint, open_run
 
 logger = logging.getLogger(__name__)
 
 _USUAL_ROWS = (16, 64)  # Without a `rows` setting, videos are resampled to their median length, within these.
-_SCORE_DEVIATION = 30.0  # Of one query's score, in points; a gain must be clear of the mean's standard error.
 
 
 def train(
@@ -104,7 +103,8 @@ def train(
         fit_familiarity(
             model.familiarity, sentences, familiar, held_out.positives().texts, source, chosen, run, outside
         )
-        kept = _fit_network(task, run, fine_tuning=start is not None)
+        margin = _clear_gain(len(held_out.positives().rows)) if model.matcher or start else None
+        kept = fit(model.to(run.device).network, task, chosen, run, "grounding", start_margin=margin)
 
         def finish() -> dict[str, Any]:
             examined, _, evidence = task.examine(model.network)
@@ -114,7 +114,7 @@ def train(
                 "text": _describe_text(model, word_vectors),
                 "rows": describe_timing(spec.stride, spec.window),
                 "sentences": {"train": len(train_rows), "validation": len(val_rows)},
-                "kept": kept["kept"],
+                "kept": f"epoch {kept['epoch']}" if kept["epoch"] else "the starting weights",
                 "validation": {name[4:]: value for name, value in kept.items() if name.startswith("val_")},
                 "presence": calibrate_presence(model, examined, evidence),
             }
@@ -227,21 +227,12 @@ def _grounding_task(
     return GroundingTask(model, recipe, clips, *parts)
 
 
-def _fit_network(task: GroundingTask, run: Run, *, fine_tuning: bool) -> Record:
-    """Weights that are already useful are kept unless training clearly beats them. Returns the kept epoch's record."""
-    network, paired = task.model.to(run.device).network, task.model.matcher is not None
-    held_out = sum(example.present for example in task.held_out)
-    margin = _SCORE_DEVIATION / math.sqrt(held_out) if paired or fine_tuning else None
-    kept: Record = {}
-    for stage in ("boundaries", "grounding") if paired and not fine_tuning else ("grounding",):
-        network.appearance = stage == "grounding"
-        record = fit(network, task, task.recipe, run, stage, start_margin=margin)
-        if record["epoch"] or not kept:
-            kept = {
-                **record,
-                "kept": f"epoch {record['epoch']} of {stage}" if record["epoch"] else "the starting weights",
-            }
-    return kept
+def _clear_gain(count: int) -> float:
+    """The points by which training must beat weights that are already useful, over `count` held-out sentences.
+
+    That is one sentence, plus the standard error of a change that alters one answer in a hundred.
+    """
+    return 100 / count + 10 / math.sqrt(count)
 
 
 def _describe_text(model: TrainedModel, word_vectors: str | Path | None) -> str:
