@@ -58,7 +58,6 @@ class TrainedModel(nn.Module):
     """`matcher` is the untrained search that a paired model builds on. Its calibration is saved with the model."""
 
     presence: Tensor
-    correction_range: Tensor
     calibrated: Tensor
     word_table: Tensor
 
@@ -69,7 +68,6 @@ class TrainedModel(nn.Module):
         self.network = GroundingNetwork(settings, spec)
         self.familiarity = make_familiarity(settings, spec.text_width, spec.token_pairs)
         self.register_buffer("presence", torch.zeros(EVIDENCE + 1))  # A weight for each piece of evidence, and a bias.
-        self.register_buffer("correction_range", torch.zeros(2))
         self.register_buffer("calibrated", torch.tensor(False))
         self.register_buffer("word_table", torch.zeros(len(spec.vocabulary), spec.word_width, dtype=torch.float16))
 
@@ -104,8 +102,7 @@ class TrainedModel(nn.Module):
         """(Q,) float64 probabilities of presence from even odds, or None if nothing could be calibrated.
 
         An unfamiliar sentence is rejected, unless the untrained search can answer for it: then only what training
-        added is set aside. That correction also stays within what held-out data bore out, so that footage unlike
-        the training set cannot overturn the untrained search. `chances` is how many training-sized videos the evidence was the best of.
+        added is set aside. `chances` is how many training-sized videos the evidence was the best of.
         """
         familiarity, evidence, weights = familiarity.double(), evidence.double(), self.presence.double()
         if not self.settings.video_evidence:
@@ -113,7 +110,7 @@ class TrainedModel(nn.Module):
         learned = evidence @ weights[:-1] + weights[-1]
         trust = (_UNFAMILIAR_SLOPE * familiarity).sigmoid()
         if self.inherits_presence:
-            return (evidence[:, 0] + trust * learned.clamp(*self.correction_range.tolist())).sigmoid()
+            return (evidence[:, 0] + trust * learned).sigmoid()
         if not self.calibrated:
             return None
         return (self.starting_logits(evidence, familiarity) + learned - math.log(chances)).sigmoid().minimum(trust)

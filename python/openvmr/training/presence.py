@@ -13,7 +13,6 @@ from openvmr.training.grounding import Example
 logger = logging.getLogger(__name__)
 
 ENOUGH = 50  # Held-out positives, and as many negatives.
-_USUAL = (0.05, 0.95)  # The quantiles of the held-out corrections that bound later ones.
 _RIDGE = 2.0  # Pulls the weights towards zero, by as much as a few examples would.
 
 
@@ -57,7 +56,5 @@ def calibrate_presence(model: TrainedModel, examples: Sequence[Example], evidenc
     familiarity = model.familiarity([example.text for example in examples]).detach().cpu()
     offsets = model.starting_logits(evidence, familiarity).double()
     model.presence.copy_(fit_logistic(evidence, present, offsets))
-    corrections = evidence @ model.presence[:-1].cpu() + model.presence[-1].cpu()
-    model.correction_range.copy_(corrections.quantile(torch.tensor(_USUAL)))
     model.calibrated.fill_(True)
     return f"calibrated on {counts}"

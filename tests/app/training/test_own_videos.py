@@ -10,9 +10,6 @@ from torch.nn import functional as F
 import openvmr
 from openvmr import OpenVMRError
 from openvmr.media.cache import calibration_path
-from openvmr.model.trained import TrainedModel
-from openvmr.training.grounding import Example
-from openvmr.training.presence import calibrate_presence
 
 SHOWN = ["red", "green", "blue", "yellow"]
 
@@ -105,14 +102,3 @@ def test_training_learns_what_the_encoder_cannot_see(make_planted, tmp_path):
     found = [openvmr.predict(data.test, data.features, model=model) for model in (None, tmp_path / "model")]
     untrained, trained = (openvmr.evaluate(data.test, predictions) for predictions in found)
     assert untrained["R1@0.5"] < 40 and trained["R1@0.5"] > 80 and trained["AUROC"] > 75
-
-
-def test_evidence_unlike_any_in_training_cannot_overturn_the_untrained_search(own, tmp_path):
-    openvmr.train(*own, tmp_path / "model", settings={"epochs": 1, "least_steps": 1})
-    model, present = TrainedModel.load(tmp_path / "model"), torch.arange(200) % 2
-    text = model.text_source().of_sentences(["something red"])[0]
-    examples = [Example("v", 8, text, torch.tensor([[0.0, float(there)]])) for there in present]
-    best = present - 0.5 + torch.randn(200, generator=torch.Generator().manual_seed(0))
-    calibrate_presence(model, examples, F.pad(best[:, None], (1, 1)))
-    usual, strange = model.probability(torch.tensor([[0.0, 1.5, 0], [4.0, -50, 0]]), torch.full((2,), 5.0))
-    assert usual > 0.7 and strange > 0.8
