@@ -93,7 +93,7 @@ class _Trainer:
 
     def finished(self) -> bool:
         """Patience counts from the best trained epoch, so a run that is still catching up with its start goes on."""
-        scores = [record.get("val_score", record["epoch"]) for record in self.history if record["epoch"]]
+        scores: list[Any] = [record.get("val_score", record["epoch"]) for record in self.history if record["epoch"]]
         stalled = len(scores) - 1 - int(np.argmax(scores)) if scores else 0
         return len(scores) >= self.schedule.epochs or 0 < self.schedule.patience <= stalled
 
