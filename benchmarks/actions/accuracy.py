@@ -26,13 +26,17 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 }
 RATES = {"mAP": "map", "FAR@95": "far95", "AUROC": "auroc", "AUPR": "aupr", "OSDR": "osdr"}
 COUNTS = {"Known": "n_known", "Unknown": "n_unknown"}
-FURTHER = {
+CAUSES = {
+    "Named right": "named",
+    "AUROC, named right": "auroc_named",
+    "AUROC, misnamed": "auroc_misnamed",
+    "AUROC by 1 - score": "auroc_by_score",
+}
+DECISIONS = {
     "Known rejected": "known_rejected_matched",
     "Unknown rejected": "unknown_rejected_matched",
     "Known rejected, all": "known_rejected_all",
     "Unknown rejected, all": "unknown_rejected_all",
-    "AUROC by 1 - score": "auroc_by_score",
-    "OSDR by 1 - score": "osdr_by_score",
 }
 
 
@@ -54,9 +58,9 @@ def rows(trials: Sequence[Trial], variants: Mapping[str, Any], columns: Mapping[
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--ablate", nargs="*", choices=DATASETS, default=["gtea"], help="default: gtea")
+    parser.add_argument("--ablate", nargs="*", choices=DATASETS, default=list(DATASETS), help="default: both")
     args = parser.parse_args()
-    tables = [(name, METHODS, columns) for name in args.datasets for columns in (RATES | COUNTS, FURTHER)]
+    tables = [(name, METHODS, columns) for name in args.datasets for columns in (RATES | COUNTS, CAUSES, DECISIONS)]
     for dataset, variants, columns in tables + [(name, ABLATIONS, RATES | COUNTS) for name in args.ablate]:
         trials = [final_trial(args.data, args.work, dataset, split) for split in SPLITS]
         print_table([dataset, *columns], rows(trials, variants, columns))

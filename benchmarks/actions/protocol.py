@@ -17,6 +17,7 @@ import torch
 
 from openvmr.data.datasets import make_timelines
 from openvmr.evaluation.actions import TIOUS, UNKNOWN, Matches, action_metrics, match_actions
+from openvmr.evaluation.ranking import auroc
 from openvmr.formats.actions import ActionVideo, read_actions
 from openvmr.formats.atomic import write_json
 from openvmr.formats.checkpoints import MODEL_FILE
@@ -82,12 +83,16 @@ def tuning_trial(data: Path, work: Path, dataset: str) -> Trial:
 
 
 def _summarise(tested: Matches, held_out: Matches, ood_score: str) -> Result:
-    """Means over the tIoU thresholds; and at 0.5, the shares of matches that each rule for the threshold rejects."""
+    """Means over the tIoU thresholds; and at 0.5, how the matches are named, and what each threshold rejects."""
     by_score = action_metrics(tested, "confidence")["mean"]
     result = action_metrics(tested, ood_score)["mean"] | {
         f"{name}_by_score": by_score[name] for name in ("auroc", "osdr")
     }
     truth, scores = tested.truth[TIOUS.index(0.5)], tested.found.unknown_scores(ood_score)
+    right = truth == tested.found.labels
+    result["named"] = float(right.sum() / (truth >= 0).sum())
+    for name, own in (("named", right), ("misnamed", (truth >= 0) & ~right)):
+        result[f"auroc_{name}"] = auroc(scores[truth == UNKNOWN], scores[own])
     for rule in ("matched", "all"):
         rejected = scores > (choose_threshold(held_out, ood_score, rule) or 1)
         for name, own in (("known", truth >= 0), ("unknown", truth == UNKNOWN)):

@@ -32,9 +32,10 @@ def main() -> None:
 
     def row(method: str, changes: dict[str, Any]) -> list[str]:
         results = [run(trial, {"method": method} | PUBLISHED[method] | changes) for trial in trials]
-        rates = (100 * fmean(result[name] or 0 for result in results) for name in ("map", "auroc", "osdr"))
+        columns = ([result[name] for result in results] for name in ("map", "auroc", "osdr"))
+        rates = ("-" if None in values else f"{100 * fmean(values):.1f}" for values in columns)
         found = fmean(result["n_unknown"] for result in results)
-        return [method, ", ".join(f"{k}={v}" for k, v in changes.items()), *(f"{v:.1f}" for v in (*rates, found))]
+        return [method, ", ".join(f"{name}={value}" for name, value in changes.items()), *rates, f"{found:.1f}"]
 
     print_table(["method", "changes", "mAP", "AUROC", "OSDR", "unknown matched"], (row(*trial) for trial in TRIALS))
 
