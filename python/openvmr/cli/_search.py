@@ -44,8 +44,10 @@ def report_files(verb: str, done: Sequence[Path], skipped: Sequence[Skipped]) ->
     return 2 if skipped else 0
 
 
-def print_answer(answer: Answer, *, name_videos: bool = True) -> None:
-    if answer.probability is None:
+def print_answer(answer: Answer, *, name_videos: bool = True, trained: bool = False) -> None:
+    if answer.probability is None and trained:
+        print("Closest matches (this model gives no probability, so they may not be there; its model.json says why)")
+    elif answer.probability is None:
         print("Closest matches (this encoder has no calibration, so they may not be there; see `openvmr calibrate`)")
     elif answer.reason:
         print(f"{answer.reason[0].upper()}{answer.reason[1:]} (probability {answer.probability:.2f})")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from openvmr.errors import OpenVMRError
 from openvmr.media.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
+from openvmr.media.display import printable
 from openvmr.media.files import Skipped
 from openvmr.media.index import IndexedVideo
 from openvmr.media.wording import check_sentence
@@ -28,7 +29,7 @@ class Library:
         indexed = [result for result in ordered if isinstance(result, IndexedVideo)]
         self.skipped = [result for result in ordered if isinstance(result, Skipped)]
         if not indexed:
-            causes = "; ".join(f"{file.video}: {file.cause}" for file in self.skipped)
+            causes = "; ".join(f"{printable(file.video)}: {file.cause}" for file in self.skipped)
             raise OpenVMRError(causes if len(self.skipped) == 1 else f"no video could be read. {causes}")
         self._videos = [(video.video, video.duration) for video in indexed]
         self._offsets = [0, *itertools.accumulate(len(video.rows) for video in indexed)]

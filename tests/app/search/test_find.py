@@ -182,3 +182,15 @@ def test_further_calls_reuse_the_loaded_index(colour_video, command, colours):
 def test_help_does_not_import_torch():
     program = "import sys, openvmr.cli as cli; cli.build_parser().format_help(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_the_name_of_an_unreadable_file_stays_text(command, tmp_path):
+    (tmp_path / "a\x1b[2J.mp4").write_text("not a video")
+    status, _, errors = command("find", tmp_path, "red")
+    assert status == 2 and r"a\x1b[2J.mp4: not a readable video" in errors
+
+
+def test_a_model_without_a_probability_is_not_sent_to_calibrate(command, monkeypatch):
+    monkeypatch.setattr(openvmr, "find", lambda *_, **__: openvmr.Answer("red", None, None, None, [], [], [], {}))
+    output = command("find", "a.mp4", "red", "--model", "model")[1]
+    assert "this model gives no probability" in output and "calibrate" not in output
