@@ -1,5 +1,6 @@
 """Detect actions in a feature store or in raw videos."""
 
+import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ from openvmr.training.processes import choose_device
 
 LEAST_SHOWN, MOST_COVERED = 0.03, 1 / 3
 _ESCAPED = {ord(letter): f"%{ord(letter):02X}" for letter in "%/\\:"}  # An id never leads out of the folder.
+_LONGEST_NAME = 250  # Bytes; most file systems allow 255.
 
 Source = Iterator[tuple[str, Tensor, Timeline]]
 
@@ -83,11 +85,19 @@ def predict_actions(
         result.detections[vid] = trained.detect(rows, timeline)
         result.actions[vid] = main_actions(result.detections[vid])
         if timelines:
-            marks, file = annotated.get(vid, ActionVideo()).actions, Path(timelines, vid.translate(_ESCAPED) + ".png")
+            marks, file = annotated.get(vid, ActionVideo()).actions, Path(timelines, _picture_name(vid))
             plot_timeline(result.actions[vid], timeline.duration, marks, printable(vid), file)
     if out:
         write_detections(out, result.detections, {"ood_score": trained.ood_score, "threshold": trained.threshold})
     return result
+
+
+def _picture_name(vid: str) -> str:
+    """An id too long for a file name keeps its end, after a digest of the whole."""
+    name = vid.translate(_ESCAPED)
+    if len(encoded := os.fsencode(name)) > _LONGEST_NAME:
+        name = f"{hashlib.sha256(encoded).hexdigest()[:12]}-{name[-_LONGEST_NAME // 5 :]}"
+    return f"{name}.png"
 
 
 def main_actions(found: Detections) -> Detections:
@@ -134,7 +144,7 @@ def _from_videos(model: ActionModel, paths: Sequence[Path], skipped: list[Skippe
         else:
             yield ids[video.video], video.rows, Timeline(len(video.rows), video.duration, video.stride)
     if len(skipped) == len(files) + len(unlisted):
-        raise OpenVMRError(f"No video can be read. {skipped[0].video}: {skipped[0].cause}")
+        raise OpenVMRError(f"No video can be read. {printable(skipped[0].video)}: {skipped[0].cause}")
 
 
 def _video_ids(files: Sequence[Path], paths: Sequence[Path]) -> dict[Path, str]:

@@ -206,3 +206,11 @@ def test_a_saved_model_of_this_version_opens(tmp_path):
     best = next(iter(openvmr.predict_actions(SAVED, features=tmp_path).detections["v"]))
     assert best.label == "pour"
     assert (best.start, best.end, best.score, best.uncertainty) == pytest.approx((5.124, 9.922, 0.903, 0.038), abs=2e-3)
+
+
+def test_videos_deep_in_folders_each_get_a_timeline(action_model, tmp_path):
+    store = StoreWriter(tmp_path / "store", stride=0.5)
+    for top in "ab":
+        store.add(f"{top}/{'é' * 100}/{'é' * 100}", np.zeros((20, 8)), 10)
+    openvmr.predict_actions(action_model, features=store.folder, timelines=tmp_path / "pictures")
+    assert len(list((tmp_path / "pictures").glob("*é.png"))) == 2
