@@ -1,5 +1,6 @@
 """One process, or several under torchrun."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,8 +36,11 @@ def process_group(device: torch.device) -> Iterator[None]:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield
+        if joins:
+            distributed.barrier()
     finally:
         if joins:
+            gc.collect()  # A wrapper left in a cycle keeps the group's threads alive, and they can abort the exit.
             distributed.destroy_process_group()
 
 
