@@ -30,7 +30,8 @@ def atomic_write(path: str | Path) -> Iterator[Path]:
 
 def write_text(path: str | Path, text: str) -> None:
     with atomic_write(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        # A file name that is not UTF-8 becomes the JSON escape that reads back as the same name.
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: str | Path, value: Any) -> None:

@@ -1,8 +1,11 @@
 """Feature stores: (T, D) arrays by video or by query, read lazily, and what `store.json` says of them."""
 
+import json
 import logging
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,7 @@ from openvmr.formats.text import as_object, as_positive, located, read_json
 logger = logging.getLogger(__name__)
 
 STORE_FILE = "store.json"
+JOURNAL_FILE = "store.journal"
 STORE_VERSION = 1
 LENGTH_SLACK = 2  # Rows by which joined stores may differ without a warning.
 
@@ -33,10 +37,20 @@ class StoreInfo:
     durations: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
 
 
+def _read_journal(folder: Path) -> dict[str, Any]:
+    durations: dict[str, Any] = {}
+    with suppress(FileNotFoundError):
+        for line in (folder / JOURNAL_FILE).read_bytes().splitlines():
+            with suppress(ValueError):  # The array of a line that was cut short never appeared.
+                durations |= as_object(json.loads(line))
+    return durations
+
+
 def read_store_info(folder: Path) -> StoreInfo | None:
     file = folder / STORE_FILE
     if not file.is_file():
         return None
+    journal = _read_journal(folder)  # First, since a writer may be moving it into the file.
     about = read_json(file)
     with located(str(file)):
         if about.get("version", STORE_VERSION) != STORE_VERSION:
@@ -47,7 +61,7 @@ def read_store_info(folder: Path) -> StoreInfo | None:
         encoder = about.get("encoder")
         if not isinstance(encoder, str | None):
             raise ValueError(f"encoder should be a model's name, found {encoder!r}")
-        durations = as_object(about.get("durations") or {})
+        durations = as_object(about.get("durations") or {}) | journal
         return StoreInfo(stride, window, encoder, {v: as_positive(s, f"duration {v!r}") for v, s in durations.items()})
 
 
@@ -175,26 +189,33 @@ class TextStore:
 
 
 class StoreWriter:
-    """Adds videos to a folder of .npy files and to its `store.json`. Several processes may share one folder."""
+    """Adds videos to a folder of .npy files. Several processes may share one folder, and any may be killed.
+
+    A duration goes to the journal, which readers also read, before its array appears. `finish` moves the journal
+    into `store.json`.
+    """
 
     def __init__(self, folder: str | Path, *, stride: float | None, encoder: str | None = None) -> None:
         self.folder, self._info = Path(folder), StoreInfo(stride, None, encoder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(self.folder / ".store.lock")
-        self._record({})
+        self.finish()
 
     def __contains__(self, vid: str) -> bool:
-        """Whether the video is completely written."""
-        info = read_store_info(self.folder)
-        return info is not None and vid in info.durations and (self.folder / f"{vid}.npy").is_file()
+        return (self.folder / f"{vid}.npy").is_file()
 
     def add(self, vid: str, features: np.ndarray, duration: float) -> None:
         """Write (T, D) features, in their own dtype. `vid` may hold folders: `day1/door.mp4`."""
-        with atomic_write(self.folder / f"{vid}.npy") as partial:
+        file = self.folder / f"{vid}.npy"
+        with self._lock, atomic_write(file) as partial:
             np.save(partial, features, allow_pickle=False)
-        self._record({vid: float(duration)})
+            file.resolve().unlink(missing_ok=True)  # Older rows must never stand beside the new duration.
+            with (self.folder / JOURNAL_FILE).open("a", encoding="ascii") as journal:
+                journal.write("\n" + json.dumps({vid: float(duration)}))
+                journal.flush()
+                os.fsync(journal.fileno())
 
-    def _record(self, durations: dict[str, float]) -> None:
+    def finish(self) -> None:
         with self._lock:
             before = read_store_info(self.folder)
             if before is None and any(self.folder.glob("*.npy")):
@@ -205,4 +226,6 @@ class StoreWriter:
                     f"not {self._info.encoder} at stride {self._info.stride}. Choose another folder."
                 )
             about = {"version": STORE_VERSION, "stride": self._info.stride, "encoder": self._info.encoder}
-            write_json(self.folder / STORE_FILE, {**about, "durations": (before or self._info).durations | durations})
+            write_json(self.folder / STORE_FILE, {**about, "durations": (before or self._info).durations})
+            for leftover in (self.folder / JOURNAL_FILE, *self.folder.rglob(".partial-*.npy")):
+                leftover.unlink(missing_ok=True)

@@ -71,6 +71,7 @@ def extract(
         vid = video.video.relative_to(root if root.is_dir() else root.parent).as_posix()
         store.add(vid, video.rows.numpy(), video.duration)
         written.append(video.video)
+    store.finish()
     return written, skipped
 
 

@@ -1,4 +1,6 @@
 import json
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -107,3 +109,56 @@ def test_a_wrong_store_json_is_refused(tmp_path, about):
     (folder_of(tmp_path, a=ROWS) / "store.json").write_text(json.dumps(about))
     with pytest.raises(OpenVMRError, match=r"stride|version"):
         FeatureStore(tmp_path)
+
+
+def test_adding_leaves_store_json_alone_until_the_end(tmp_path):
+    def share(rank):
+        writer = StoreWriter(tmp_path, stride=2.0)
+        for number in range(rank, 30, 3):
+            writer.add(f"v{number}", ROWS, number + 1)
+        writer.finish()
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(share, range(3)))
+    written = (tmp_path / "store.json").read_text()
+    assert json.loads(written)["durations"] == {f"v{number}": number + 1 for number in range(30)}
+    assert not (tmp_path / "store.journal").exists()
+    writer = StoreWriter(tmp_path, stride=2.0)
+    writer.add("v0", ROWS, 7)
+    assert (tmp_path / "store.json").read_text() == written and FeatureStore(tmp_path).duration("v0") == 7
+
+
+@pytest.mark.parametrize("step", range(3))
+def test_a_writer_that_dies_never_pairs_rows_with_another_duration(tmp_path, monkeypatch, step):
+    writer = StoreWriter(tmp_path, stride=2.0)
+    writer.add("other", ROWS, 40)
+    writer.add("a", ROWS, 40)
+    steps = iter(range(3))
+
+    def sync(_):
+        if next(steps) == step:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "fsync", sync)
+        writer.add("a", ROWS[:3], 6)
+        writer.finish()
+    with (tmp_path / "store.journal").open("a") as journal:
+        journal.write('\n{"other": 1')
+    (tmp_path / ".partial-0.npy").touch()
+    store = FeatureStore(tmp_path)
+    assert "other" in store.keys and all(store.duration(key) == 2 * len(store[key]) for key in store.keys)
+    writer.add("a", ROWS[:3], 6)
+    writer.finish()
+    assert FeatureStore(tmp_path).info.durations == {"other": 40, "a": 6} and not any(tmp_path.glob(".partial-*"))
+
+
+def test_a_file_name_that_is_not_utf8_keeps_its_duration(tmp_path):
+    writer, vid = StoreWriter(tmp_path, stride=2.0), "caf\udce9.mp4"
+    try:
+        (tmp_path / vid).touch()
+    except OSError:
+        pytest.skip("this file system takes only Unicode names")
+    writer.add(vid, ROWS, 40)
+    writer.finish()
+    assert FeatureStore(tmp_path).duration(vid) == 40
