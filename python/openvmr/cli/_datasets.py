@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -67,6 +68,12 @@ def open_store(args: argparse.Namespace) -> "FeatureStore":
     from openvmr.formats.stores import FeatureStore
 
     return FeatureStore(args.features, array=args.array, stride=args.stride, window=args.window)
+
+
+def print_report(args: argparse.Namespace, report: dict[str, Any]) -> None:
+    """Under torchrun, only the first process prints it."""
+    if os.environ.get("RANK", "0") == "0":
+        print_metrics({"model": args.out, **report}, args.json)
 
 
 def print_metrics(metrics: dict[str, Any], as_json: bool) -> None:

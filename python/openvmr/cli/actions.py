@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 
 import openvmr
 from openvmr.cli import _datasets, _search
@@ -46,8 +45,7 @@ def train(args: argparse.Namespace) -> int:
     options = {name: getattr(args, name) for name in names.split()}
     options["settings"] = _datasets.read_settings(args)
     report = openvmr.train_actions(args.train, _datasets.open_store(args), args.out, **options)
-    if os.environ.get("RANK", "0") == "0":
-        _datasets.print_metrics({"model": args.out, **report}, args.json)
+    _datasets.print_report(args, report)
     return 0
 
 

@@ -4,7 +4,6 @@ For several processes or machines, start it with torchrun: torchrun --nproc-per-
 """
 
 import argparse
-import os
 
 from openvmr.cli import _datasets
 
@@ -29,6 +28,5 @@ def run(args: argparse.Namespace) -> int:
     names = "val recipe preset seed durations text_features word_vectors unfamiliar init resume device"
     options = {name: getattr(args, name) for name in names.split()}
     report = train(args.train, _datasets.open_store(args), args.out, settings=settings, **options)
-    if os.environ.get("RANK", "0") == "0":
-        _datasets.print_metrics({"model": args.out, **report}, args.json)
+    _datasets.print_report(args, report)
     return 0

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from openvmr.localization.evidence import evidential_losses, iou_calibration
 from openvmr.localization.network import Outputs, Stage, around
 from openvmr.localization.recipe import ActionRecipe
+from openvmr.training.losses import mean_over
 from openvmr_ext import paired_temporal_iou, pu_loss, temporal_iou
 
 REFINED_TIOU = 0.5
@@ -77,10 +78,6 @@ def _class_loss(stage: Stage, labels: Tensor, positive: Tensor, recipe: ActionRe
     return (losses * weigh(logits, labels) if weigh else losses).sum() / positive.sum().clamp(min=1)
 
 
-def _mean_over(values: Tensor, chosen: Tensor) -> Tensor:
-    return values.where(chosen, 0).sum() / chosen.sum().clamp(min=1)
-
-
 def detection_losses(
     outputs: Outputs, targets: Targets, recipe: ActionRecipe, weigh: Weigher | None = None
 ) -> dict[str, Tensor]:
@@ -90,9 +87,9 @@ def detection_losses(
     wanted_quality = offset_tiou(outputs.refined_offsets.detach(), targets.offsets)
     quality = F.binary_cross_entropy_with_logits(outputs.quality, wanted_quality, reduction="none")
     terms = {
-        "loc_coarse": _mean_over(1 - offset_tiou(outputs.offsets, targets.offsets), targets.coarse),
-        "loc_refined": _mean_over((outputs.delta - wanted_delta).abs().sum(-1), targets.refined),
-        "quality": _mean_over(quality, targets.coarse),
+        "loc_coarse": mean_over(1 - offset_tiou(outputs.offsets, targets.offsets), targets.coarse),
+        "loc_refined": mean_over((outputs.delta - wanted_delta).abs().sum(-1), targets.refined),
+        "quality": mean_over(quality, targets.coarse),
     }
     stages = ("coarse", outputs.coarse, targets.coarse), ("refined", outputs.refined, targets.refined)
     for name, stage, positive in stages:

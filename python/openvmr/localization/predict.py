@@ -19,11 +19,11 @@ from openvmr.formats.annotations import Paths, as_paths
 from openvmr.formats.detections import Detections, write_detections
 from openvmr.formats.stores import FeatureStore, StoreInfo
 from openvmr.localization.model import LIKE_STEPS, ActionModel
+from openvmr.media.device import choose_device
 from openvmr.media.display import printable
 from openvmr.media.encoder import load_encoder
 from openvmr.media.files import Skipped, list_videos
 from openvmr.media.index import Indexer
-from openvmr.training.processes import choose_device
 
 LEAST_SHOWN, MOST_COVERED = 0.03, 1 / 3
 _ESCAPED = {ord(letter): f"%{ord(letter):02X}" for letter in "%/\\:"}  # An id never leads out of the folder.

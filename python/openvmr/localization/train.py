@@ -21,8 +21,9 @@ from openvmr.localization.model import LIKE_STEPS, ActionModel, ActionSpec
 from openvmr.localization.recipe import ActionRecipe, make_action_recipe, scaled_to
 from openvmr.localization.task import ActionTask
 from openvmr.localization.windows import known_actions, training_windows
+from openvmr.media.device import choose_device
 from openvmr.training.loop import fit, seeded
-from openvmr.training.processes import choose_device, on_first
+from openvmr.training.processes import on_first
 from openvmr.training.runs import fingerprint, open_run
 
 logger = logging.getLogger(__name__)

@@ -1,8 +1,10 @@
-"""Where, and in which precision, the pretrained encoders run."""
+"""Where, and in which precision, models run."""
 
 import os
 
 import torch
+
+from openvmr.errors import OpenVMRError
 
 
 def best_device() -> torch.device:
@@ -10,6 +12,17 @@ def best_device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """`auto` is this process's CUDA GPU if there is one, else the CPU."""
+    best = best_device()
+    if name == "auto" or name == best.type:
+        return best if best.type in ("cuda", name) else torch.device("cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise OpenVMRError(f"The device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

@@ -15,10 +15,10 @@ from openvmr.data.queries import Prior, Text, join_queries
 from openvmr.data.timeline import Timeline
 from openvmr.errors import OpenVMRError
 from openvmr.formats.stores import TextStore
+from openvmr.media.device import choose_device
 from openvmr.model.network import EncodedClips
 from openvmr.model.trained import PRIOR_WINDOWS, TrainedModel, prior_of
 from openvmr.search.scorer import NOT_IN_VIDEO, Footage, Ranking, Window
-from openvmr.training.processes import choose_device
 from openvmr_ext import temporal_nms
 
 UNFAMILIAR = "unfamiliar kind of query"

@@ -25,11 +25,12 @@ def boundary_loss(familiar: Tensor, unfamiliar: Tensor, alpha: float, delta: flo
 
 def matching_loss(match: Tensor, video: Tensor, present: Tensor, temperature: float) -> Tensor:
     """L3: InfoNCE of each present query over the batch's (Q, V) videos. Each video stands in it once."""
-    return _mean_over(F.cross_entropy(match.float() / temperature, video, reduction="none"), present)
+    return mean_over(F.cross_entropy(match.float() / temperature, video, reduction="none"), present)
 
 
-def _mean_over(values: Tensor, mask: Tensor) -> Tensor:
-    return (values * mask).sum() / mask.sum().clamp(min=1)
+def mean_over(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean of the values that the mask marks, or 0 if it marks none."""
+    return values.where(mask, 0).sum() / mask.sum().clamp(min=1)
 
 
 def assign_labels(proposals: Proposals, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -52,7 +53,7 @@ def grounding_losses(grounding: Grounding, video: Tensor, labels: Tensor, recipe
     if recipe.pul:
         bce = pu_loss(logits, positive, valid=proposals.valid)
     else:
-        bce = _mean_over(F.softplus(-logits), positive) + _mean_over(F.softplus(logits), unlabeled)
+        bce = mean_over(F.softplus(-logits), positive) + mean_over(F.softplus(logits), unlabeled)
 
     query, proposal = positive.nonzero(as_tuple=True)
     spans = proposals.spans[query, proposal]

@@ -10,20 +10,8 @@ import torch
 from torch import distributed
 
 from openvmr.errors import OpenVMRError
-from openvmr.media.device import best_device
 
 Result = TypeVar("Result")
-
-
-def choose_device(name: str = "auto") -> torch.device:
-    """`auto` is this process's CUDA GPU if there is one, else the CPU."""
-    best = best_device()
-    if name == "auto" or name == best.type:
-        return best if best.type in ("cuda", name) else torch.device("cpu")
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError) as error:
-        raise OpenVMRError(f"The device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from openvmr.formats.annotations import Annotation, Paths
 from openvmr.formats.stores import FeatureStore, TextStore
 from openvmr.formats.text import numbered_lines, read_text
 from openvmr.formats.word_vectors import read_word_vectors
+from openvmr.media.device import choose_device
 from openvmr.model.config import ModelSettings, ModelSpec
 from openvmr.model.text import TextSource, split_words
 from openvmr.model.trained import TrainedModel
@@ -28,7 +29,7 @@ from openvmr.training.familiarity import count_token_pairs, fit_familiarity
 from openvmr.training.grounding import GroundingTask
 from openvmr.training.loop import fit, seeded
 from openvmr.training.presence import calibrate_presence
-from openvmr.training.processes import choose_device, on_first
+from openvmr.training.processes import on_first
 from openvmr.training.recipes import Recipe, make_recipe
 from openvmr.training.runs import fingerprint, open_run
 
