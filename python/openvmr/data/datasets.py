@@ -68,6 +68,12 @@ def load_splits(
     return read, *make_timelines(store, known, width)
 
 
+def one_spelling(vids: Iterable[str], store: FeatureStore) -> dict[str, str]:
+    """For each id, the first of those that mean the same video: `door`, `door.mp4` and `day1/door.mp4` may be one."""
+    first: dict[str, str] = {}
+    return {vid: first.setdefault(store.key(vid), vid) for vid in dict.fromkeys(vids)}
+
+
 def hold_out(names: Iterable[str], seed: int) -> set[str]:
     """A random HELD_OUT share of the distinct names, at least one."""
     distinct = sorted(set(names))

@@ -55,13 +55,26 @@ class _Overlaps:
         return interpolated_ap(match_detections(ranked, MAP_IOUS[:, None]) >= 0, labels.sum(1))
 
 
-def _mean_average_precision(overlaps: _Overlaps) -> Metrics:
-    precisions = overlaps.average_precisions(overlaps.labelled)
+def _locating(positives: Sequence[tuple[Annotation, Prediction]], depth: int) -> tuple[np.ndarray, Metrics]:
+    """The (rows, depth) IoU of each window with its nearest label, and the mean average precisions.
+
+    Rows with about as many labels are scored together, so that one with thousands does not pad all the others.
+    """
+    groups: dict[int, list[int]] = {0: []}
+    for index, (row, _) in enumerate(positives):
+        groups.setdefault(len(row.windows).bit_length(), []).append(index)
+    best = np.empty((len(positives), depth))
+    parts: dict[str, list[np.ndarray]] = {name: [] for name in ("all", *MAP_LENGTHS)}
+    for group in groups.values():
+        overlaps = _Overlaps([positives[index][0] for index in group], [positives[index][1] for index in group], depth)
+        best[group] = overlaps.iou.max(2)
+        parts["all"].append(overlaps.average_precisions(overlaps.labelled))
+        for name, (shortest, longest) in MAP_LENGTHS.items():
+            labels = overlaps.labelled & (overlaps.lengths > shortest) & (overlaps.lengths <= longest)
+            parts[name].append(overlaps.average_precisions(labels)[:, labels.any(1)])
+    precisions = np.hstack(parts.pop("all"))
     metrics = {"mAP": _mean(precisions), "mAP@0.5": _mean(precisions[0]), "mAP@0.75": _mean(precisions[5])}
-    for name, (shortest, longest) in MAP_LENGTHS.items():
-        labels = overlaps.labelled & (overlaps.lengths > shortest) & (overlaps.lengths <= longest)
-        metrics[f"mAP-{name}"] = _mean(overlaps.average_precisions(labels)[:, labels.any(1)])
-    return metrics
+    return best, metrics | {f"mAP-{name}": _mean(np.hstack(some)) for name, some in parts.items()}
 
 
 def _deciding(present: np.ndarray, absent: np.ndarray, threshold: float) -> Metrics:
@@ -103,8 +116,7 @@ def moment_metrics(
     positives = [(row, found) for row, found in matched if row.present]
     negatives = [(row, found) for row, found in matched if row.present is False]
     present, absent = (np.array([found.presence for _, found in part]) for part in (positives, negatives))
-    overlaps = _Overlaps([row for row, _ in positives], [found for _, found in positives], max(*ranks, MAP_WINDOWS))
-    best = overlaps.iou.max(2)
+    best, precisions = _locating(positives, max(*ranks, MAP_WINDOWS))
     reaches = np.greater if strict else np.greater_equal
     located = {f"R{n}@{iou:g}": reaches(best[:, :n], iou).any(1) for n in ranks for iou in ious}
     located["mIoU"] = best[:, 0].clip(min=0)
@@ -112,7 +124,7 @@ def moment_metrics(
     both = bool(positives and negatives)
 
     metrics: Metrics = {name: _mean(values) for name, values in located.items()}
-    metrics |= _mean_average_precision(overlaps) | _deciding(present, absent, threshold)
+    metrics |= precisions | _deciding(present, absent, threshold)
     for name, values in gated.items():
         metrics[f"open-set-{name}"] = _mean(np.concatenate([values, absent <= threshold])) if both else None
     metrics |= {f"gated-{name}": _mean(values) for name, values in gated.items() if name != "mIoU"}

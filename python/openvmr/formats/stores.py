@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from openvmr.errors import OpenVMRError
 from openvmr.formats.annotations import Paths, as_paths
-from openvmr.formats.arrays import ArraySource, Ids
+from openvmr.formats.arrays import ArraySource, Ids, without_video_suffix
 from openvmr.formats.atomic import atomic_write, write_json
 from openvmr.formats.text import as_object, as_positive, located, read_json
 
@@ -41,7 +41,7 @@ def _read_journal(folder: Path) -> dict[str, Any]:
     durations: dict[str, Any] = {}
     with suppress(FileNotFoundError):
         for line in (folder / JOURNAL_FILE).read_bytes().splitlines():
-            with suppress(ValueError):  # The array of a line that was cut short never appeared.
+            with suppress(ValueError, RecursionError):  # The array of a line that was cut short never appeared.
                 durations |= as_object(json.loads(line))
     return durations
 
@@ -52,8 +52,8 @@ def read_store_info(folder: Path) -> StoreInfo | None:
         return None
     journal = _read_journal(folder)  # First, since a writer may be moving it into the file.
     about = read_json(file)
-    with located(str(file)):
-        if about.get("version", STORE_VERSION) != STORE_VERSION:
+    with located(file):
+        if about.get("version", STORE_VERSION) not in (STORE_VERSION, str(STORE_VERSION)):
             raise ValueError(f"version {about['version']!r}, but this OpenVMR reads version {STORE_VERSION}")
         if "stride" not in about:
             raise ValueError('"stride" is missing: give the seconds between rows, or null if they are spread evenly')
@@ -78,12 +78,18 @@ def _check_shapes(source: ArraySource, keys: Iterable[str], width: int | None) -
     return shapes
 
 
+def _folded(vid: str) -> str:
+    return without_video_suffix(vid).casefold()
+
+
 def _resolve(source: ArraySource, ids: Sequence[str], find: Callable[[str], str | None], noun: str) -> list[str]:
     keys = [find(name) for name in ids]
     if missing := [name for name, key in zip(ids, keys, strict=True) if key is None]:
+        twin = _folded(missing[0]) in map(_folded, source.keys)
         raise OpenVMRError(
             f"{len(missing)} of {len(ids)} {noun} have no features in {source.path}: {missing[:3]}. "
             f"Its keys look like {source.keys[:3]}."
+            + (f" One differs from {missing[0]!r} only in case." if twin else "")
         )
     return [key for key in keys if key is not None]
 
@@ -101,7 +107,8 @@ class FeatureStore:
     ) -> None:
         names = [array] if array else ["features", "c3d_features"]
         self._sources = [ArraySource(path, names, required=bool(array)) for path in as_paths(paths)]
-        self.name = " + ".join(str(source.path) for source in self._sources)
+        self.paths = [source.path for source in self._sources]
+        self.name = " + ".join(map(str, self.paths))
         infos = [info for source in self._sources if (info := read_store_info(source.path))]
         if stride is None and len({info.stride for info in infos}) > 1:
             raise OpenVMRError(f"The stores {self.name} have different strides: {[info.stride for info in infos]}.")

@@ -17,6 +17,7 @@ from openvmr.evaluation.action_plots import plot_timeline
 from openvmr.formats.actions import ActionVideo, read_actions
 from openvmr.formats.annotations import Paths, as_paths
 from openvmr.formats.detections import Detections, write_detections
+from openvmr.formats.outputs import check_output
 from openvmr.formats.stores import FeatureStore, StoreInfo
 from openvmr.localization.model import LIKE_STEPS, ActionModel
 from openvmr.media.device import choose_device
@@ -70,16 +71,16 @@ def predict_actions(
         raise OpenVMRError("--annotations and --durations go with --features, not with videos.")
     if threshold is not None and not 0 <= threshold <= 1:
         raise OpenVMRError(f"The threshold is {threshold}, expected a number from 0 to 1.")
-    if out and Path(out).is_dir():
-        raise OpenVMRError(f"{out} is a folder, but --out names the file to write.")
+    store = features if features is None or isinstance(features, FeatureStore) else FeatureStore(features)
+    check_output(out, annotations, durations, model, store.paths if store else videos)
     trained, result = ActionModel.load(model).to(choose_device(device)), FoundActions()
     if threshold is not None:
         trained.threshold = threshold
     annotated = read_actions(annotations, subset, known=trained.spec.classes) if annotations else {}
-    if features is None:
+    if store is None:
         source = _from_videos(trained, as_paths(videos or ()), result.skipped)
     else:
-        source = _from_store(trained, features, annotated, durations)
+        source = _from_store(trained, store, annotated, durations)
 
     for vid, rows, timeline in source:
         result.detections[vid] = trained.detect(rows, timeline)
@@ -112,9 +113,9 @@ def main_actions(found: Detections) -> Detections:
 
 
 def _from_store(
-    model: ActionModel, features: Paths | FeatureStore, annotated: dict[str, ActionVideo], durations: Paths | None
+    model: ActionModel, store: FeatureStore, annotated: dict[str, ActionVideo], durations: Paths | None
 ) -> Source:
-    store, spec = features if isinstance(features, FeatureStore) else FeatureStore(features), model.spec
+    spec = model.spec
     store.require(StoreInfo(spec.stride, spec.window, spec.encoder), same_stride=False)
     duration_of = duration_finder(durations, store)
     seconds = {vid: annotated.get(vid, ActionVideo()).duration or duration_of(vid) for vid in annotated or store.keys}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from openvmr.data.clips import ClipCache
-from openvmr.data.datasets import duration_finder, hold_out, make_timelines
+from openvmr.data.datasets import duration_finder, hold_out, make_timelines, one_spelling
 from openvmr.data.timeline import describe_timing
 from openvmr.errors import OpenVMRError
 from openvmr.evaluation.actions import TIOUS, Matches, action_metrics, at_95_percent
@@ -95,6 +95,8 @@ def _prepare(
 ) -> ActionTask:
     """Check everything that can be wrong with the data, and make a new model for it."""
     duration_of = duration_finder(durations, store)
+    spelt = one_spelling([*learning, *held_out], store)
+    learning, held_out = _merged(learning, spelt), _merged(held_out, spelt)
     for videos in (learning, held_out):
         clip_actions(videos, duration_of)
     classes = _choose_classes(learning, listed)
@@ -103,7 +105,7 @@ def _prepare(
         learning, held_out = _split_off(learning, recipe.seed)
     if not _labels(held_out):
         raise OpenVMRError("The validation videos hold no action of a known class.")
-    if shared := {store.key(vid) for vid in learning} & {store.key(vid) for vid in held_out}:
+    if shared := learning.keys() & held_out.keys():
         logger.warning("%d validation videos are also trained on, so too much will be called unknown.", len(shared))
     timelines, width = make_timelines(store, {vid: video.duration for vid, video in (learning | held_out).items()})
 
@@ -125,6 +127,15 @@ def _prepare(
         task = ActionTask(ActionModel(recipe, spec), ClipCache(store, timelines, 0), timelines, windows, held_out)
         task.fit_inputs()
     return task
+
+
+def _merged(videos: Videos, spelt: Mapping[str, str]) -> Videos:
+    merged: Videos = {}
+    for vid, video in videos.items():
+        whole = merged.setdefault(spelt[vid], ActionVideo(subset=video.subset))
+        whole.actions += video.actions
+        whole.duration = whole.duration or video.duration
+    return merged
 
 
 def _labels(videos: Videos) -> Counter[str]:

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from tqdm import tqdm
 
 from openvmr.data.queries import Text
 from openvmr.errors import OpenVMRError
@@ -58,8 +59,9 @@ class TextSource:
             raise OpenVMRError("This model was trained on precomputed text features. Pass them as --text-features.")
         distinct = list(dict.fromkeys(sentences))
         if self.kind == "paired":
-            vectors = load_encoder(self.name).embed_sentences(distinct)
-            texts = [Text(vector, len(sentence.split())) for sentence, vector in zip(distinct, vectors, strict=True)]
+            embed = load_encoder(self.name).embed_sentences
+            shown = tqdm(distinct, "Encoding sentences", disable=None, leave=False) if len(distinct) > 1 else distinct
+            texts = [Text(embed([sentence])[0], len(sentence.split())) for sentence in shown]
         else:
             encoder = load_sentence_encoder(self.name)
             texts = [

@@ -12,7 +12,8 @@ from openvmr.data.datasets import load_splits
 from openvmr.data.queries import Text
 from openvmr.data.timeline import Timeline, describe_timing
 from openvmr.errors import OpenVMRError
-from openvmr.formats.annotations import Annotation, Paths, as_paths
+from openvmr.formats.annotations import Annotation, Paths
+from openvmr.formats.outputs import check_output
 from openvmr.formats.predictions import Prediction, ScoredWindow, write_predictions
 from openvmr.formats.stores import FeatureStore
 from openvmr.media.defaults import DEFAULT_THRESHOLD
@@ -44,9 +45,8 @@ def predict(
     """
     if top_k < 1:
         raise OpenVMRError(f"At least one window must be asked for, not {top_k}.")
-    if out and Path(out).resolve() in [path.resolve() for path in as_paths(annotations) + as_paths(durations or [])]:
-        raise OpenVMRError(f"The predictions would replace the input {out}. Choose another --out.")
     store = features if isinstance(features, FeatureStore) else FeatureStore(features)
+    check_output(out, annotations, durations, model, store.paths, text_features)
     scorer: TrainedScorer | UntrainedScorer
     if model:
         scorer = load_scorer(model, text_features=text_features, device=device)

@@ -105,4 +105,8 @@ def open_run(folder: str | Path, device: torch.device, *, resume: bool = False) 
     """Join any other processes and take the folder, which must be new or empty unless `resume` is set."""
     with process_group(device), ExitStack() as held:
         on_first(lambda: _claim(Path(folder), resume, held))
-        yield Run(Path(folder), device)
+        try:
+            yield Run(Path(folder), device)
+        except KeyboardInterrupt:
+            logger.warning("Interrupted. To go on from the last whole epoch, repeat the command with --resume.")
+            raise

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from openvmr.errors import OpenVMRError
 from openvmr.formats.annotations import read_annotations
+from openvmr.formats.outputs import check_output
 from openvmr.formats.stores import FeatureStore
 from openvmr.media.cache import calibration_path
 from openvmr.media.encoder import PairedEncoder, load_encoder
@@ -54,6 +55,7 @@ def calibrate(
     Without `out` it goes into the cache folder, where every search with that encoder finds it.
     """
     store = FeatureStore(features)
+    check_output(out, annotations, features)
     if store.info.encoder is None:
         raise OpenVMRError(f"the store {features} does not name its encoder; make one with `openvmr extract`")
     encoder = load_encoder(store.info.encoder)

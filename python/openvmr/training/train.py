@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from openvmr.data.clips import ClipCache
-from openvmr.data.datasets import load_splits
+from openvmr.data.datasets import load_splits, one_spelling
 from openvmr.data.timeline import Timeline, describe_timing
 from openvmr.errors import OpenVMRError
 from openvmr.formats.annotations import Annotation, Paths
@@ -84,6 +84,8 @@ def train(
             start.check_store(store)
         width = start.spec.feature_width if start else None
         splits, timelines, width = load_splits([train, val] if val else [train], store, durations, width)
+        spelt = one_spelling(timelines, store)
+        splits = [[dataclasses.replace(row, vid=spelt[row.vid]) for row in rows] for rows in splits]
         train_rows, val_rows = _labelled(splits, timelines, chosen.seed)
         logger.info("Feature rows are %s.", describe_timing(store.info.stride, store.info.window))
         text_store = TextStore(text_features) if text_features else None
@@ -109,13 +111,14 @@ def train(
 
         def finish() -> dict[str, Any]:
             examined, _, evidence = task.examine(model.network)
+            origin = "the model given as --init" if start else "the untrained search"
             report = {
                 "recipe": recipe,
                 "seed": chosen.seed,
                 "text": _describe_text(model, word_vectors),
                 "rows": describe_timing(spec.stride, spec.window),
                 "sentences": {"train": len(train_rows), "validation": len(val_rows)},
-                "kept": f"epoch {kept['epoch']}" if kept["epoch"] else "the starting weights",
+                "kept": f"epoch {kept['epoch']}" if kept["epoch"] else f"{origin}, which training did not clearly beat",
                 "validation": {name[4:]: value for name, value in kept.items() if name.startswith("val_")},
                 "presence": calibrate_presence(model, examined, evidence),
             }

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -31,6 +32,16 @@ def test_open_set_example():
     metrics = moment_metrics(*OPEN_SET)
     assert {name: metrics[name] for name in expected} == pytest.approx(expected)
     assert moment_metrics(*OPEN_SET, threshold=0.4)["positive-acceptance"] == 50
+
+
+def test_one_row_with_many_labels_does_not_pad_the_others():
+    many = [(index / 100, (index + 1) / 100) for index in range(5000)]
+    rows, found = cases((many, many[:1], 1), *[([(0, 10)], [(0, 10)], 1)] * 999)
+    tracemalloc.start()
+    metrics = moment_metrics(rows, found)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert metrics["R1@0.7"] == 100 and metrics["mAP"] == pytest.approx(99.9 + 0.1 / 5000) and peak < 20e6
 
 
 def test_map_example():

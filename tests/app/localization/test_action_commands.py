@@ -47,6 +47,25 @@ def test_finds_the_known_and_marks_the_unknown(kitchen, action_model, command, t
     ] == pytest.approx(means)
 
 
+def test_a_video_is_one_however_its_rows_spell_it(kitchen, tmp_path):
+    database = json.loads(kitchen.annotations.read_text())["database"]
+    for name, suffix in (("one", ""), ("two", ".mp4")):
+        rows = [
+            f"{vid}{suffix * (index % 2)},{action['segment'][0]},{action['segment'][1]},{action['label']}"
+            for vid, video in database.items()
+            for index, action in enumerate(video["annotations"])
+        ]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["video,start,end,label", *rows]))
+        kitchen.train(tmp_path / name, tmp_path / f"{name}.csv", epochs=1)
+    assert weights(tmp_path / "one") == weights(tmp_path / "two")
+
+
+def test_detections_do_not_replace_an_input(kitchen, action_model):
+    for file in (kitchen.annotations, action_model / "known.json"):
+        with pytest.raises(OpenVMRError, match="would replace the input"):
+            openvmr.predict_actions(action_model, features=kitchen.features, annotations=kitchen.annotations, out=file)
+
+
 @pytest.mark.parametrize("method", ["edl", "softmax", "openmax"])
 def test_baselines_learn(kitchen, method, command, tmp_path):
     status, output, _ = command(*kitchen.arguments(tmp_path, epochs=9), "--method", method, "--json")

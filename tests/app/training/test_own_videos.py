@@ -44,6 +44,22 @@ def test_a_little_data_does_not_hurt(own, colour_video, command, tmp_path):
     ]
 
 
+def test_a_video_is_one_however_its_rows_spell_it(own, tmp_path):
+    labels, store = own
+    weights = []
+    for second in ("day {}.mp4", "day {}"):
+        rows = [
+            f"{name.format(i)},4,12,{SHOWN[i % 4]} {take}"
+            for take, name in enumerate(["day {}.mp4", second])
+            for i in range(8)
+        ]
+        labels.write_text("\n".join(["video,start,end,sentence", *rows]))
+        out = tmp_path / f"model{len(weights)}"
+        openvmr.train(labels, store, out, settings={"epochs": 1})
+        weights.append((out / "model.safetensors").read_bytes())
+    assert weights[0] == weights[1]
+
+
 def test_a_model_keeps_the_calibration_that_it_was_trained_on(own, tmp_path):
     openvmr.train(*own, tmp_path / "model", settings={"epochs": 1})
     before = openvmr.predict(*own, model=tmp_path / "model")

@@ -63,7 +63,7 @@ def test_the_seed_decides_the_weights_and_the_callers_generator_is_untouched(sma
 
 
 @pytest.mark.parametrize("stage", ["flow", "grounding"])
-def test_a_stopped_run_resumes_exactly(planted, tmp_path, monkeypatch, stage):
+def test_a_stopped_run_resumes_exactly(planted, tmp_path, monkeypatch, caplog, stage):
     save = Run.save
 
     def stop_after_two(run, name, about, tensors):
@@ -74,6 +74,7 @@ def test_a_stopped_run_resumes_exactly(planted, tmp_path, monkeypatch, stage):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Run, "save", stop_after_two)
         train(planted, tmp_path / "stopped")
+    assert "repeat the command with --resume" in caplog.text
     assert train(planted, tmp_path / "stopped", resume=True) == train(planted, tmp_path / "whole")
     assert log(tmp_path / "stopped") == log(tmp_path / "whole")
     last = [load_file(tmp_path / run / "grounding.state.safetensors") for run in ("stopped", "whole")]

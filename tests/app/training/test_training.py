@@ -112,8 +112,13 @@ def test_eight_rows_train_from_options_and_a_config_file(small, command, tiny_en
     )
     assert len(read_predictions(tmp_path / "p.jsonl")) == 6
     assert "R1@0.5" in command("evaluate", "--annotations", small.test, "--predictions", tmp_path / "p.jsonl")[1]
-    status, _, error = command("predict", "--model", out, "--annotations", small.test, *store, "--out", small.test)
-    assert status == 2 and "would replace the input" in error
+    predict = ["predict", "--model", out, "--annotations", small.test, *store, "--out"]
+    for file in (small.test, out / "model.json", out / "model.safetensors", small.features / "store.json"):
+        before = file.read_bytes()
+        status, _, error = command(*predict, file)
+        assert status == 2 and "would replace the input" in error and file.read_bytes() == before
+    assert "is a folder" in command(*predict, tmp_path)[2]
+    assert [command(*predict, out / "p.jsonl")[0] for _ in range(2)] == [0, 0]
 
 
 def test_whole_video_and_broken_labels_train(small, tiny_encoder, tmp_path, caplog):
