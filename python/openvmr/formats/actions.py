@@ -3,28 +3,31 @@
 import difflib
 import logging
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from openvmr.errors import OpenVMRError
 from openvmr.formats import tables
 from openvmr.formats.annotations import DurationOf, Paths, as_paths, repair_windows
-from openvmr.formats.layouts import ABSENT, SHEET_HEADS, as_window
+from openvmr.formats.layouts import ABSENT, SHEET_HEADS, as_window, sheet_durations
 from openvmr.formats.text import (
     as_id,
     as_list,
     as_object,
     as_positive,
-    json_values,
+    as_unicode,
+    as_video,
     located,
     numbered_lines,
-    read_json,
+    only_json,
     read_text,
 )
+from openvmr.formats.times import parse_time, time_reader
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +40,6 @@ _HEADS = {name: SHEET_HEADS[name] for name in ("video", "start", "end")} | {
     "subset": ("subset", "split"),
 }
 _SUBSETS = {"training": "train", "validation": "val", "testing": "test"}
-_CLASS_LINE = re.compile(r"(\S.*?)\s+(\S+)\s+(\S+)")
 _SHEETS = (".csv", ".tsv")
 _CLASS_LIST = "detclasslist"
 
@@ -57,17 +59,18 @@ class ActionVideo:
     subset: str | None = None
 
 
-Piece = tuple[str, str, ActionVideo]  # Its place for error messages, the video's id, and what is said of it there.
+#: What one place, named for error messages, says of a video: its id, actions, duration and subset.
+Piece = tuple[str, str, list[Action], float | None, str | None]
 
 
 def as_label(value: Any, name: str = "the label") -> str:
-    return unicodedata.normalize("NFC", " ".join(str(as_id(value, name)).split()))
+    return as_unicode(" ".join(str(as_id(value, name)).split()), name)
 
 
 def suggest_label(label: str, labels: Iterable[str]) -> str:
     """Words to append to a message about a label that is not among `labels`."""
-    folded = {other.casefold(): other for other in labels}
-    close = difflib.get_close_matches(label.casefold(), folded, n=1)
+    folded = {other[:100].casefold(): other for other in labels}
+    close = difflib.get_close_matches(label[:100].casefold(), folded, n=1)
     return f" (the closest is {folded[close[0]]!r})" if close else ""
 
 
@@ -76,17 +79,21 @@ def read_known(source: str | Path | Iterable[str]) -> tuple[str, ...]:
     if not isinstance(source, str | Path):
         place, names = "The known classes", list(source)
     elif _is_json(text := read_text(source), Path(source)):
-        place, values = str(source), json_values(text, source)
-        if len(values) != 1 or not isinstance(names := values[0][1], list):
-            raise OpenVMRError(f'{place} should hold one JSON list of class names, such as ["cut", "stir"].')
+        place, names = str(source), only_json(text, source, list, 'one JSON list of class names, like ["cut", "stir"]')
     else:
-        place, names = str(source), [line for _, line in numbered_lines(text)]
-        if all(re.match(r"\d+\s+\S", name) for name in names):
-            names = [name.split(maxsplit=1)[1] for name in names]
+        place, names = str(source), _listed_names(text)
     with located(place):
         if not names:
             raise ValueError("no class is named")
         return tuple(dict.fromkeys(as_label(name, "a class name") for name in names))
+
+
+def _listed_names(text: str) -> list[str]:
+    """Without the quotes and empty cells of a spreadsheet's column, and without numbers that only count the lines."""
+    cells = [cell for _, line in numbered_lines(text) if (cell := line.rstrip(",; \t"))]
+    names = [cell[1:-1].replace('""', '"') if cell[0] == cell[-1] == '"' else cell for cell in cells]
+    bare = [match[1] for name in names if (match := re.fullmatch(r"\d+[.)]?\s+(\S.*)", name))]
+    return bare if len(bare) == len(names) and len(set(bare)) == len(set(names)) else names
 
 
 def read_actions(
@@ -103,16 +110,14 @@ def read_actions(
         known, background: actions labelled as one of `background`, or of BACKGROUND but not `known`, are left out.
     """
     files = [file for path in as_paths(paths) for file in _files(path)]
-    pieces = [piece for file in files for piece in _pieces(file)]
     videos: dict[str, ActionVideo] = {}
-    for place, vid, said in pieces:
-        video = videos.setdefault(vid, ActionVideo())
-        video.actions += said.actions
-        for name in ("duration", "subset"):
-            before, now = getattr(video, name), getattr(said, name)
-            if before and now and before != now:
-                raise OpenVMRError(f"{place}: the {name} of {vid!r} is {now!r} here, but {before!r} before.")
-            setattr(video, name, before or now)
+    for place, vid, actions, duration, own_subset in chain.from_iterable(map(_pieces, files)):
+        video = videos.get(vid) or videos.setdefault(vid, ActionVideo())
+        video.actions += actions
+        if duration:
+            video.duration = _agreed(place, "duration", vid, video.duration, duration)
+        if own_subset:
+            video.subset = _agreed(place, "subset", vid, video.subset, own_subset)
     named = ", ".join(map(str, as_paths(paths)))
     if not videos:
         raise OpenVMRError(f"{named} holds no annotations.")
@@ -136,16 +141,22 @@ def clip_actions(videos: dict[str, ActionVideo], duration_of: DurationOf) -> Non
         logger.warning("%d %s.", count, kind)
 
 
+def _agreed(place: str, name: str, vid: str, before: Any, now: Any) -> Any:
+    if before and before != now:
+        raise OpenVMRError(f"{place}: the {name} of {vid!r} is {now!r} here, but {before!r} before.")
+    return now
+
+
 def _in_subset(videos: dict[str, ActionVideo], subset: str, named: str) -> dict[str, ActionVideo]:
     def plain(name: str) -> str:
         return _SUBSETS.get(name.casefold(), name.casefold())
 
     present = sorted({video.subset for video in videos.values() if video.subset})
-    wanted = [name for name in present if plain(name) == plain(subset)]
+    wanted = {name for name in present if plain(name) == plain(subset)}
     if present and not wanted:
         raise OpenVMRError(f"{named} has no video in the subset {subset!r}. Pass --subset with one of: {present}.")
     if others := [name for name in present if name not in wanted]:
-        logger.info("Taking the subset %s of %s, and not %s.", wanted[0], named, ", ".join(others))
+        logger.info("Taking the subset %s of %s, and not %s.", min(wanted), named, ", ".join(others))
     return {vid: video for vid, video in videos.items() if video.subset is None or video.subset in wanted}
 
 
@@ -176,56 +187,53 @@ def _is_json(text: str, file: Path) -> bool:
 
 def _pieces(file: Path) -> Iterator[Piece]:
     text = read_text(file)
-    lines = [line for _, line in numbered_lines(text)]
-    if not lines or file.stem.lower() == _CLASS_LIST:
+    first = text.lstrip().partition("\n")[0].strip()
+    if not first or file.stem.lower() == _CLASS_LIST:
         return iter(())
     if _is_json(text, file):
-        return _database(file)
-    if re.fullmatch(r"[^,;|]+\s[-\d.,:]+\s+[-\d.,:]+", lines[0]) and file.suffix.lower() not in _SHEETS:
+        return _database(text, file)
+    if re.fullmatch(r"[^,;|]+\s[-\d.,:]+\s+[-\d.,:]+", first) and file.suffix.lower() not in _SHEETS:
         return _class_file(text, file)
     return _sheet(text, file)
 
 
-def _database(file: Path) -> Iterator[Piece]:
-    with located(str(file)):
-        database = as_object(read_json(file)["database"])
-    for vid, video in database.items():
-        with located(place := f"{file}, video {vid!r}"):
+def _database(text: str, file: Path) -> Iterator[Piece]:
+    with located(file) as at:
+        for vid, video in as_object(only_json(text, file)["database"]).items():
+            at.place = f"{file}, video {vid!r}"
             duration, subset = as_object(video).get("duration"), video.get("subset")
-            written = [as_object(item) for item in as_list(video.get("annotations") or [], "annotations")]
-            said = ActionVideo(
+            written = map(as_object, as_list(video.get("annotations") or [], "annotations"))
+            yield (
+                at.place,
+                as_video(vid),
                 [Action(as_label(item["label"]), *as_window(item["segment"])) for item in written],
                 None if duration in (None, 0) else as_positive(duration, "the duration"),
                 None if subset is None else as_label(subset, "the subset"),
             )
-        yield place, vid, said
 
 
 def _class_file(text: str, file: Path) -> Iterator[Piece]:
-    label = as_label(re.sub(r"_(train|val|validation|test)$", "", file.stem, flags=re.I) or file.stem)
-    for number, line in numbered_lines(text):
-        with located(place := f"{file}, line {number}"):
-            if not (match := _CLASS_LINE.fullmatch(line)):
+    with located(file) as at:
+        label = as_label(re.sub(r"_(train|val|validation|test)$", "", file.stem, flags=re.I) or file.stem)
+        for number, line in numbered_lines(text):
+            at.place = f"{file}, line {number}"
+            if len(fields := line.rsplit(maxsplit=2)) != 3:
                 raise ValueError(f"expected 'VIDEO START END', found {line!r:.60}")
-            action = Action(label, tables.parse_time(match[2]), tables.parse_time(match[3]))
-        yield place, match[1], ActionVideo([action])
+            yield at.place, as_video(fields[0]), [Action(label, *map(parse_time, fields[1:]))], None, None
 
 
 def _sheet(text: str, file: Path) -> Iterator[Piece]:
     """A row whose start is `none` names a video with no actions."""
-    for place, cells in tables.read_table(text, file, _HEADS, optional=("duration", "subset")):
-        with located(place):
-            said = ActionVideo(subset=cells.get("subset", "").casefold() or None)
-            if "subset" in cells and not said.subset:
+    table = tables.read_table(text, file, _HEADS, optional=("duration", "subset"))
+    seconds_in, durations, label_in = time_reader(table.cells("start", "end")), sheet_durations(table), cache(as_label)
+    with located(file) as at:
+        for at.place, vid, start, end, label, subset in table.rows("video", "start", "end", "label", "subset"):
+            if not subset and "subset" in table.columns:
                 raise ValueError("the subset is empty")
-            if cells.get("duration"):
-                said.duration = as_positive(tables.parse_time(cells["duration"]), "the duration")
-            if not cells["start"] or any(
-                cells[name].lower() not in ("", *ABSENT) for name in ("start", "end", "label")
-            ):
-                if not cells["label"]:
-                    raise ValueError("the label is empty (for a video without actions, write none as its start)")
-                times = (tables.parse_time(cells[name]) for name in ("start", "end"))
-                said.actions.append(Action(as_label(cells["label"]), *times))
-            vid = unicodedata.normalize("NFC", str(as_id(cells["video"], "the video")))
-        yield place, vid, said
+            if start.lower() in ABSENT and all(cell.lower() in ("", *ABSENT) for cell in (end, label)):
+                actions = []
+            elif label:
+                actions = [Action(label_in(label), seconds_in(start), seconds_in(end))]
+            else:
+                raise ValueError("the label is empty (for a video without actions, write none as its start)")
+            yield at.place, as_video(vid), actions, durations.get(vid), subset.casefold() or None

@@ -6,13 +6,16 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from openvmr.errors import OpenVMRError
 from openvmr.formats import tables
 from openvmr.formats.atomic import write_text
-from openvmr.formats.layouts import Entry, Window, read_entries
-from openvmr.formats.text import as_id, as_positive, located, read_json, read_text
+from openvmr.formats.layouts import Window, note_duration, read_entries, sheet_durations
+from openvmr.formats.text import as_video, located, only_json, read_text
+from openvmr.formats.times import parse_time
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +23,7 @@ Paths = str | Path | Sequence[str | Path]
 DurationOf = Callable[[str], float | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Annotation:
     """A sentence asked of a video. Times are seconds.
 
@@ -53,28 +56,24 @@ def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, cli
         clip: whether labels are cut to [0, duration].
     """
     rows: list[Annotation] = []
-    seen: dict[tuple[str, str], tuple[Entry, float | None]] = {}
+    seen: dict[tuple[str, str], tuple[Any, ...]] = {}
+    find_duration = cache(duration_of) if duration_of else None
     for path in as_paths(paths):
-        entries, repairs = read_entries(path), Counter[str]()
-        if not entries:
-            raise OpenVMRError(f"{path} holds no annotations.")
-        for entry in entries:
-            duration = entry.duration or (duration_of(entry.vid) if duration_of else None)
-            row = Annotation(
-                qid=len(rows) if entry.qid is None else entry.qid,
-                vid=entry.vid,
-                query=entry.query,
-                duration=duration,
-                windows=repair_windows(entry.windows or [], duration, repairs, clip=clip),
-                present=None if entry.windows is None else bool(entry.windows),
-                source=str(path),
+        before, source, repairs = len(rows), str(path), Counter[str]()
+        for place, qid, vid, query, duration, written in read_entries(path):
+            qid = len(rows) if qid is None else qid
+            duration = duration or (find_duration(vid) if find_duration else None)
+            said = (place, query, duration, written and tuple(written))
+            if (first := seen.setdefault((str(qid), vid), said)) is not said and first[1:] != said[1:]:
+                raise OpenVMRError(f"{place}: qid {qid!r} of video {vid!r} has other contents at {first[0]}.")
+            windows = repair_windows(written or (), duration, repairs, clip=clip)
+            rows.append(
+                Annotation(qid, vid, query, duration, windows, None if written is None else bool(written), source)
             )
-            first, first_duration = seen.setdefault(row.key, (entry, duration))
-            if (first.query, first.windows, first_duration) != (entry.query, entry.windows, duration):
-                raise OpenVMRError(
-                    f"{entry.place}: qid {row.qid!r} of video {row.vid!r} has other contents at {first.place}."
-                )
-            rows.append(row)
+        if len(rows) == before:
+            raise OpenVMRError(f"{path} holds no annotations.")
+        if 0 < (unlabelled := sum(row.present is None for row in rows[before:])) < len(rows) - before:
+            repairs["rows without times, which are neither trained on nor scored"] = unlabelled
         if repairs:
             logger.warning("%s: %s.", path, "; ".join(f"{kind}: {count}" for kind, count in repairs.items()))
     return rows
@@ -85,16 +84,17 @@ def repair_windows(
 ) -> tuple[Window, ...]:
     """Clip to [0, duration] and drop what is then reversed or empty, counting each kind in `repairs`."""
     kept = []
-    for written in windows:
-        start, end = written
-        if clip:
-            start, end = max(start, 0.0), min(end, duration or end)
+    for window in windows:
+        start, end = window
+        clipped = clip and (start < 0 or end > (duration or end))
+        if clipped:
+            start, end = window = max(start, 0.0), min(end, duration or end)
         if start >= end:
             repairs["labels dropped as reversed, empty or outside the video"] += 1
             continue
-        if (start, end) != written:
+        if clipped:
             repairs["labels clipped to the video"] += 1
-        kept.append((start, end))
+        kept.append(window)
     return tuple(kept)
 
 
@@ -116,18 +116,19 @@ def read_durations(paths: Paths) -> dict[str, float]:
         written = _written_durations(path)
         if not written:
             raise OpenVMRError(f"{path} holds no durations.")
-        for place, vid, value in written:
-            with located(place):
+        with located(path) as at:
+            for vid, value in written.items():
+                at.place = f"{path}, video {vid!r}"
                 value = value["duration"] if isinstance(value, dict) else value
-                seconds = as_positive(tables.parse_time(value) if isinstance(value, str) else value, "a duration")
-                if durations.setdefault(str(as_id(vid, "the video")), seconds) != seconds:
-                    raise ValueError(f"{vid!r} lasts {seconds:g} s here, but {durations[vid.strip()]:g} s earlier")
+                note_duration(durations, as_video(vid), parse_time(value) if isinstance(value, str) else value)
     return durations
 
 
-def _written_durations(path: Path) -> list[tuple[str, str, object]]:
+def _written_durations(path: Path) -> dict[str, Any]:
     text = read_text(path)
-    if text.lstrip().startswith("{"):
-        return [(f"{path}, key {vid!r}", vid, value) for vid, value in read_json(path).items()]
-    heads = {"id": (*tables.VIDEO_HEADS, "id"), "length": ("length", "duration")}
-    return [(place, cells["id"], cells["length"]) for place, cells in tables.read_table(text, path, heads)]
+    if text.lstrip().startswith("{") or path.suffix.lower() == ".json":
+        return only_json(text, path)
+    table = tables.read_table(text, path, {"video": (*tables.VIDEO_HEADS, "id"), "duration": ("length", "duration")})
+    if "" in (cells := table.columns["duration"]):
+        raise OpenVMRError(f"{table.places[cells.index('')]}: the duration is empty.")
+    return sheet_durations(table)

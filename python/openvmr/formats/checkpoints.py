@@ -16,7 +16,7 @@ from torch import Tensor
 
 from openvmr.errors import OpenVMRError
 from openvmr.formats.atomic import atomic_write, write_json
-from openvmr.formats.text import read_json
+from openvmr.formats.text import only_json, read_json
 
 VERSION = 1
 MODEL_FILE = "model.json"
@@ -64,7 +64,7 @@ def fitting_together(folder: str | Path) -> Iterator[None]:
     """Turn what goes wrong while building a model from `load_model`'s result into an error that names the folder."""
     try:
         yield
-    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise OpenVMRError(f"The model in {folder} is damaged: its files do not fit together ({cause}).") from None
 
@@ -75,6 +75,6 @@ def save_state(path: Path, about: Mapping[str, Any], tensors: Mapping[str, Tenso
 
 def load_state(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     tensors, header = _read(path)
-    about = json.loads(header.get("about", "{}"))
+    about = only_json(header.get("about", "{}"), path)
     _check(about, "training state", path)
     return about, tensors

@@ -13,7 +13,7 @@ from openvmr.errors import OpenVMRError
 from openvmr.formats.actions import as_label, suggest_label
 from openvmr.formats.atomic import atomic_write
 from openvmr.formats.layouts import as_window
-from openvmr.formats.text import as_list, as_number, as_object, located, read_json
+from openvmr.formats.text import as_flag, as_list, as_number, as_object, located, read_json
 
 VERSION = "1.0"
 
@@ -105,7 +105,7 @@ def write_detections(path: str | Path, videos: Mapping[str, Detections], about: 
 
 def read_detections(path: str | Path, classes: Sequence[str]) -> dict[str, Detections]:
     """Each video's detections in the file's order. Every label must be one of `classes`."""
-    with located(str(path)):
+    with located(path):
         results = as_object(read_json(path)["results"])
     numbers = {name: number for number, name in enumerate(classes)}
     videos = {}
@@ -125,7 +125,12 @@ def _row(record: dict[str, Any], numbers: Mapping[str, int]) -> tuple[float, ...
     label = written if isinstance(written, str) and written in numbers else as_label(written)
     if label not in numbers:
         raise ValueError(f"the label {label!r} is not one of the known classes{suggest_label(label, numbers)}")
-    optional = (as_number(record.get(name, 0), name) for name in ("uncertainty", "actionness"))
-    unknown = record.get("unknown")
-    decision = unknown if isinstance(unknown, bool) else np.nan
-    return *as_window(record["segment"]), numbers[label], as_number(record["score"], "score"), *optional, decision
+    unknown = as_flag(record.get("unknown"), "unknown")
+    return (
+        *as_window(record["segment"]),
+        numbers[label],
+        as_number(record["score"], "score"),
+        as_number(record.get("uncertainty", 0), "uncertainty"),
+        as_number(record.get("actionness", 0), "actionness"),
+        np.nan if unknown is None else unknown,
+    )

@@ -1,24 +1,27 @@
 """The layouts that annotation files come in, told apart by their contents. Labels are read as written."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from openvmr.formats import tables
 from openvmr.formats.text import (
+    as_flag,
     as_id,
     as_list,
-    as_number,
     as_object,
     as_positive,
+    as_time,
+    as_unicode,
+    as_video,
     json_records,
-    json_values,
     located,
     numbered_lines,
     read_text,
 )
+from openvmr.formats.times import time_reader
 
 Window = tuple[float, float]
 
@@ -31,7 +34,7 @@ SHEET_HEADS = {
     "qid": ("qid",),
 }
 ABSENT = ("absent", "none")
-_CHARADES_LINE = re.compile(r"(\S.*?)\s+(\S+)\s+(\S+?)\s*##(.*)")
+_CHARADES_LINE = re.compile(r"^[^\s,;]+[ \t]+[-\d.]+[ \t]+[-\d.]+[ \t]*##", flags=re.M)
 
 
 class Entry(NamedTuple):
@@ -45,28 +48,23 @@ class Entry(NamedTuple):
     windows: list[Window] | None
 
 
-def read_entries(path: str | Path) -> list[Entry]:
+def read_entries(path: str | Path) -> Iterator[Entry]:
     text = read_text(path)
-    if re.match(r"\s*(\{|\[\s*[{\]])", text) or (text.strip() and Path(path).suffix.lower() in (".json", ".jsonl")):
-        values = json_values(text, path)
-        first = values[0][1]
-        by_video = len(values) == 1 and isinstance(first, dict) and not isinstance(first.get("query"), str)
-        if by_video and any(isinstance(video, dict) for video in first.values()):
-            return [entry for vid, video in first.items() for entry in _video(f"{path}, key {vid!r}", vid, video)]
-        return [_record(place, record) for place, record in json_records(values, path)]
-    if re.search(r"^[^\s,;]+[ \t]+[-\d.]+[ \t]+[-\d.]+[ \t]*##", text[:2000], flags=re.M):
-        return [_charades(f"{path}, line {number}", line) for number, line in numbered_lines(text)]
-    return list(_sheet(text, path)) if text.strip() else []
+    if not text or text.isspace():
+        return iter(())
+    if re.match(r"\s*(\{|\[\s*[{\]])", text) or Path(path).suffix.lower() in (".json", ".jsonl"):
+        return _json(text, path)
+    return _charades(text, path) if _CHARADES_LINE.search(text[:2000]) else _sheet(text, path)
 
 
 def _entry(place: str, qid: Any, vid: Any, query: Any, duration: Any, windows: list[Window] | None) -> Entry:
-    if not isinstance(query, str) or not query.strip():
+    if not isinstance(query, str) or not (words := query.split()):
         raise ValueError(f"the sentence should be a text that is not empty, found {query!r:.60}")
     return Entry(
         place,
         None if qid is None else as_id(qid, "qid"),
-        unicodedata.normalize("NFC", str(as_id(vid, "the video"))),
-        unicodedata.normalize("NFC", " ".join(query.split())),
+        as_video(vid),
+        as_unicode(" ".join(words), "the sentence"),
         None if duration is None else as_positive(duration, "the duration"),
         windows,
     )
@@ -75,66 +73,92 @@ def _entry(place: str, qid: Any, vid: Any, query: Any, duration: Any, windows: l
 def as_window(pair: Any, per_second: float = 1.0) -> Window:
     if not isinstance(pair, list) or len(pair) != 2:
         raise ValueError(f"a window should be [start, end], found {pair!r:.60}")
-    return as_number(pair[0], "a start") / per_second, as_number(pair[1], "an end") / per_second
+    return as_time(pair[0], "a start", per_second), as_time(pair[1], "an end", per_second)
 
 
-def _no_answer(record: dict[str, Any]) -> bool:
-    flag = record.get("no_answer")
-    if flag not in (None, True, False):
-        raise ValueError(f"no_answer should be true or false, found {flag!r:.60}")
-    return bool(flag)
+def _json(text: str, path: str | Path) -> Iterator[Entry]:
+    records = json_records(text, path)
+    first = list(islice(records, 2))
+    only = first[0][1] if len(first) == 1 and isinstance(first[0][1], dict) else {}
+    with located(path) as at:
+        if not isinstance(only.get("query"), str) and any(isinstance(video, dict) for video in only.values()):
+            for vid, video in only.items():
+                at.place = f"{path}, key {vid!r}"
+                yield from _video(at.place, vid, as_object(video))
+        else:
+            for at.place, record in chain(first, records):
+                yield _record(at.place, as_object(record))
 
 
-def _record(place: str, record: Any) -> Entry:
+def _record(place: str, record: dict[str, Any]) -> Entry:
     """QVHighlights' JSON Lines, with the three spellings of a negative."""
-    with located(place):
-        written = as_object(record).get("relevant_windows")
-        windows = None if written is None else [as_window(pair) for pair in as_list(written, "relevant_windows")]
-        if _no_answer(record) or windows == [(0.0, 0.0)]:
-            windows = []
-        return _entry(place, record.get("qid"), record["vid"], record["query"], record.get("duration"), windows)
+    written = record.get("relevant_windows")
+    windows = None if written is None else [as_window(pair) for pair in as_list(written, "relevant_windows")]
+    if as_flag(record.get("no_answer"), "no_answer") or windows == [(0.0, 0.0)]:
+        windows = []
+    return _entry(place, record.get("qid"), record["vid"], record["query"], record.get("duration"), windows)
 
 
-def _video(place: str, vid: str, video: Any) -> list[Entry]:
+def _video(place: str, vid: str, video: dict[str, Any]) -> list[Entry]:
     """One video of ActivityNet Captions, TACoS (times in frames) or Charades-RF."""
-    with located(place):
-        duration = as_object(video).get("duration")
-        if "sts" in video:
-            return [_charades_rf(place, vid, duration, as_object(item)) for item in as_list(video["sts"], "sts")]
-        per_second = 1.0
-        if duration is None and ("fps" in video or "num_frames" in video):
-            per_second = as_positive(video["fps"], "fps")
-            duration = as_positive(video["num_frames"], "num_frames") / per_second
-        sentences, times = as_list(video["sentences"], "sentences"), as_list(video["timestamps"], "timestamps")
-        if len(sentences) != len(times):
-            raise ValueError(f"{len(sentences)} sentences but {len(times)} timestamps")
-        pairs = zip(sentences, times, strict=True)
-        return [_entry(place, None, vid, sentence, duration, [as_window(pair, per_second)]) for sentence, pair in pairs]
+    duration = video.get("duration")
+    if "sts" in video:
+        return [_charades_rf(place, vid, duration, as_object(item)) for item in as_list(video["sts"], "sts")]
+    per_second = 1.0
+    if duration is None and ("fps" in video or "num_frames" in video):
+        per_second = as_positive(video["fps"], "fps")
+        duration = as_time(video["num_frames"], "num_frames", per_second)
+    sentences, times = as_list(video["sentences"], "sentences"), as_list(video["timestamps"], "timestamps")
+    if len(sentences) != len(times):
+        raise ValueError(f"{len(sentences)} sentences but {len(times)} timestamps")
+    pairs = zip(sentences, times, strict=True)
+    return [_entry(place, None, vid, sentence, duration, [as_window(pair, per_second)]) for sentence, pair in pairs]
 
 
 def _charades_rf(place: str, vid: str, duration: Any, item: dict[str, Any]) -> Entry:
-    windows = [] if _no_answer(item) else [as_window(item["timestamp"])]
+    windows = [] if as_flag(item.get("no_answer"), "no_answer") else [as_window(item["timestamp"])]
     return _entry(place, item.get("id"), vid, item["sentence"], duration, windows)
 
 
-def _charades(place: str, line: str) -> Entry:
-    with located(place):
-        match = _CHARADES_LINE.fullmatch(line)
-        if not match:
-            raise ValueError(f"expected 'VIDEO START END##sentence', found {line!r:.60}")
-        return _entry(place, None, match[1], match[4], None, [as_window([match[2], match[3]])])
+def _charades(text: str, path: str | Path) -> Iterator[Entry]:
+    file = str(path)
+    with located(file) as at:
+        for number, line in numbered_lines(text):
+            at.place = f"{file}, line {number}"
+            head, mark, sentence = line.partition("##")
+            if not mark or len(fields := head.rsplit(maxsplit=2)) != 3:
+                raise ValueError(f"expected 'VIDEO START END##sentence', found {line!r:.60}")
+            yield _entry(at.place, None, fields[0], sentence, None, [as_window(fields[1:])])
+
+
+def sheet_durations(table: tables.Table) -> dict[str, float]:
+    """Seconds by the video's cell. One of a video's rows is enough, as where the cells are merged."""
+    durations: dict[str, float] = {}
+    if "duration" in table.columns:
+        seconds_in = time_reader(table.cells("start", "end", "duration"))
+        with located("") as at:
+            for at.place, vid, cell in table.rows("video", "duration"):
+                if cell:
+                    note_duration(durations, vid, seconds_in(cell))
+    return durations
+
+
+def note_duration(durations: dict[str, float], vid: str, value: Any) -> None:
+    seconds = as_positive(value, "the duration")
+    if durations.setdefault(vid, seconds) != seconds:
+        raise ValueError(f"{vid!r} lasts {seconds:g} s here, but {durations[vid]:g} s earlier")
 
 
 def _sheet(text: str, path: str | Path) -> Iterator[Entry]:
-    for place, cells in tables.read_table(text, path, SHEET_HEADS, optional=("duration", "qid")):
-        with located(place):
-            start, end = cells["start"], cells["end"]
+    table = tables.read_table(text, path, SHEET_HEADS, optional=("duration", "qid"))
+    seconds_in, durations = time_reader(table.cells("start", "end")), sheet_durations(table)
+    with located(path) as at:
+        for at.place, qid, vid, start, end, sentence in table.rows("qid", "video", "start", "end", "sentence"):
             windows: list[Window] | None
             if not start and not end:
                 windows = None
             elif start.lower() in ABSENT and end.lower() in ("", *ABSENT):
                 windows = []
             else:
-                windows = [(tables.parse_time(start), tables.parse_time(end))]
-            duration = tables.parse_time(cells["duration"]) if cells.get("duration") else None
-            yield _entry(place, cells.get("qid") or None, cells["video"], cells["sentence"], duration, windows)
+                windows = [(seconds_in(start), seconds_in(end))]
+            yield _entry(at.place, qid or None, vid, sentence, durations.get(vid), windows)

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +10,17 @@ from typing import Any
 from openvmr.errors import OpenVMRError
 from openvmr.formats.annotations import Annotation
 from openvmr.formats.atomic import write_text
-from openvmr.formats.text import as_id, as_list, as_number, as_object, json_records, json_values, located, read_text
+from openvmr.formats.text import (
+    as_id,
+    as_list,
+    as_number,
+    as_object,
+    as_time,
+    as_video,
+    json_records,
+    located,
+    read_text,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +68,7 @@ def write_predictions(path: str | Path, predictions: Iterable[Prediction]) -> No
 def _scored_window(window: Any) -> ScoredWindow:
     if not isinstance(window, list) or len(window) != 3:
         raise ValueError(f"a window should be [start, end, score], found {window!r:.60}")
-    return as_number(window[0], "a start"), as_number(window[1], "an end"), as_number(window[2], "a score")
+    return as_time(window[0], "a start"), as_time(window[1], "an end"), as_number(window[2], "a score")
 
 
 def _prediction(record: dict[str, Any]) -> Prediction:
@@ -67,7 +76,7 @@ def _prediction(record: dict[str, Any]) -> Prediction:
     vid, exists, familiarity = (record.get(name) for name in ("vid", "pred_exist_score", "pred_familiarity"))
     return Prediction(
         as_id(record["qid"], "qid"),
-        None if vid is None else unicodedata.normalize("NFC", str(as_id(vid, "vid"))),
+        None if vid is None else as_video(vid),
         str(record.get("query", "")),
         windows,
         None if exists is None else as_number(exists, "pred_exist_score"),
@@ -77,12 +86,13 @@ def _prediction(record: dict[str, Any]) -> Prediction:
 
 
 def read_predictions(path: str | Path) -> list[Prediction]:
-    predictions, unscored = [], 0
-    for place, record in json_records(json_values(read_text(path), path), path):
-        with located(place):
+    with located(path) as at:
+        predictions = []
+        for at.place, record in json_records(read_text(path), path):
             predictions.append(_prediction(as_object(record)))
-        unscored += record.get("pred_exist_score") is None
-    if unscored:
+    if not predictions:
+        raise OpenVMRError(f"{path} holds no predictions.")
+    if unscored := sum(found.exist_score is None for found in predictions):
         logger.warning("%s: %d lines have no pred_exist_score; their best window's score stands in.", path, unscored)
     return predictions
 

@@ -2,8 +2,8 @@
 
 import dataclasses
 import difflib
-import json
 import math
+import sys
 import typing
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeVar
@@ -28,21 +28,21 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
 
 def _convert(name: str, value: Any, kind: Any, low: float, high: float) -> Any:
     if typing.get_origin(kind) is Literal:
-        if value in typing.get_args(kind):
-            return value
-        raise OpenVMRError(f"The setting {name} is {value!r}, expected one of: {', '.join(typing.get_args(kind))}.")
-    typed = value
+        if (choice := str(value).strip().lower()) in typing.get_args(kind) and isinstance(value, str):
+            return choice
+        raise OpenVMRError(f"The setting {name} is {value!r:.60}, expected one of: {', '.join(typing.get_args(kind))}.")
+    typed = int(value) if kind is int and isinstance(value, float) and value.is_integer() else value
     if isinstance(value, str) and kind is not str:
         try:
-            typed = json.loads(value.lower()) if kind is bool else kind(value)
+            typed = {"true": True, "false": False}.get(value.strip().lower()) if kind is bool else kind(value)
         except ValueError:
             typed = None
     if type(typed) is not kind and not (kind is float and type(typed) is int):
         expected = {bool: "true or false", int: "a whole number", float: "a number", str: "a text"}[kind]
-        raise OpenVMRError(f"The setting {name} is {value!r}, expected {expected}.")
-    if kind in (int, float) and not (low <= typed <= high and math.isfinite(typed)):
+        raise OpenVMRError(f"The setting {name} is {value!r:.60}, expected {expected}.")
+    if kind in (int, float) and not (low <= typed <= high and abs(typed) <= sys.float_info.max):
         bounds = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise OpenVMRError(f"The setting {name} is {value!r}, expected a finite number {bounds}.")
+        raise OpenVMRError(f"The setting {name} is {value!r:.60}, expected a finite number {bounds}.")
     return kind(typed)
 
 

@@ -2,83 +2,106 @@
 
 import json
 import math
+import re
+import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from openvmr.errors import OpenVMRError
 
+MOST_BYTES = 2**30
+MOST_SECONDS = 1e7
+LEAST_SECONDS = 1e-6
+
+_VALUE_START = re.compile(r"[^\s\ufeff]")  # Joined files keep their byte order marks.
+
 
 def read_text(path: str | Path) -> str:
+    """Read in pieces, so that a file of another kind is refused at its first."""
+    pieces, length = [], 0
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            size = Path(path).stat().st_size
+            while piece := file.read(2**20):
+                length += len(piece)
+                if "\0" in piece:
+                    raise UnicodeError
+                if max(size, length) > MOST_BYTES:
+                    raise OpenVMRError(f"{path} is over the limit of {MOST_BYTES / 2**30:g} GiB for a text file.")
+                pieces.append(piece)
+    except UnicodeError:
         raise OpenVMRError(
-            f'{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8; in a spreadsheet, as "CSV UTF-8".'
+            f'{path} is not UTF-8 text. Save text as UTF-8, and a workbook (.xlsx, .ods, .numbers) as "CSV UTF-8".'
         ) from None
-    if "\0" in text:
-        raise OpenVMRError(f"{path} is not UTF-8 text (it holds zero bytes). Save it as UTF-8.")
-    return text
+    return "".join(pieces)
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, stripped, each with its number."""
-    return ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+    return ((number, line) for number, line in enumerate(map(str.strip, text.split("\n")), 1) if line)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if found.setdefault(key, value) is not value and found[key] != value:
-            raise ValueError(f"the key {key!r} occurs twice in one object")
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        for key, value in pairs:
+            if found[key] is not value and found[key] != value:
+                raise ValueError(f"the key {key!r:.60} occurs twice in one object")
     return found
 
 
-def json_values(text: str, path: str | Path) -> list[tuple[int, Any]]:
-    """Each top-level JSON value with the line that it starts on: one for a JSON file, many for JSON Lines."""
-    decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
-    values: list[tuple[int, Any]] = []
+def json_values(text: str, path: str | Path) -> Iterator[tuple[str, Any]]:
+    """Each top-level JSON value with its place for error messages: one for a JSON file, many for JSON Lines."""
+    decode, name = json.JSONDecoder(object_pairs_hook=_unique_keys).raw_decode, str(path)
     start, end, line = 0, 0, 1
-    while True:
-        while end < len(text) and (text[end].isspace() or text[end] == "\ufeff"):  # Joined files keep their marks.
-            end += 1
-        if end == len(text):
-            return values
-        line, start = line + text.count("\n", start, end), end
+    while found := _VALUE_START.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
         try:
-            value, end = decoder.raw_decode(text, start)
+            value, end = decode(text, start)
         except json.JSONDecodeError as error:
             raise OpenVMRError(f"{path}, line {error.lineno}: bad JSON at column {error.colno}: {error.msg}") from None
         except (ValueError, RecursionError) as error:
             raise OpenVMRError(f"{path}, line {line}: bad JSON: {error}") from None
-        values.append((line, value))
+        yield f"{name}, line {line}", value
 
 
-def json_records(values: list[tuple[int, Any]], path: str | Path) -> list[tuple[str, Any]]:
+def json_records(text: str, path: str | Path) -> Iterator[tuple[str, Any]]:
     """The records of JSON Lines, or of one JSON array, each with its place for error messages."""
-    if len(values) == 1 and isinstance(values[0][1], list):
-        return [(f"{path}, item {number}", record) for number, record in enumerate(values[0][1], 1)]
-    return [(f"{path}, line {line}", record) for line, record in values]
+    values = json_values(text, path)
+    first = list(islice(values, 2))
+    if len(first) == 1 and isinstance(first[0][1], list):
+        return ((f"{path}, item {number}", record) for number, record in enumerate(first[0][1], 1))
+    return chain(first, values)
+
+
+def only_json(text: str, path: str | Path, kind: type = dict, what: str = "one JSON object") -> Any:
+    values = [value for _, value in islice(json_values(text, path), 2)]
+    if len(values) != 1 or not isinstance(values[0], kind):
+        raise OpenVMRError(f"{path} should hold {what}.")
+    return values[0]
 
 
 def read_json(path: str | Path) -> dict[str, Any]:
     """A file that holds one JSON object."""
-    values = json_values(read_text(path), path)
-    if len(values) != 1 or not isinstance(values[0][1], dict):
-        raise OpenVMRError(f"{path} should hold one JSON object.")
-    return values[0][1]
+    return only_json(read_text(path), path)
 
 
-@contextmanager
-def located(place: str) -> Iterator[None]:
-    """Turn what goes wrong while taking a record apart into an error that names the record."""
-    try:
-        yield
-    except KeyError as error:
-        raise OpenVMRError(f"{place}: the field {error} is missing.") from None
-    except (ValueError, OverflowError) as error:
-        raise OpenVMRError(f"{place}: {error}.") from None
+class located:
+    """Turns what goes wrong while taking a record apart into an error that names `place`, which a loop may move."""
+
+    def __init__(self, place: str | Path) -> None:
+        self.place = str(place)
+
+    def __enter__(self) -> "located":
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, KeyError):
+            raise OpenVMRError(f"{self.place}: the field {error} is missing.") from None
+        if isinstance(error, ValueError | OverflowError | RecursionError):
+            raise OpenVMRError(f"{self.place}: {error}.") from None
 
 
 def as_object(value: Any) -> dict[str, Any]:
@@ -93,9 +116,15 @@ def as_list(value: Any, name: str) -> list[Any]:
     return value
 
 
+def as_flag(value: Any, name: str) -> bool | None:
+    if value not in (None, True, False):
+        raise ValueError(f"{name} should be true or false, found {value!r:.60}")
+    return None if value is None else bool(value)
+
+
 def as_number(value: Any, name: str) -> float:
     try:
-        number = math.nan if isinstance(value, bool) else float(value)
+        number = math.nan if value is True or value is False else float(value)
     except (TypeError, ValueError):
         number = math.nan
     if not math.isfinite(number):
@@ -103,16 +132,37 @@ def as_number(value: Any, name: str) -> float:
     return number
 
 
+def as_time(value: Any, name: str, per_second: float = 1.0) -> float:
+    seconds = (value if type(value) is float else as_number(value, name)) / per_second
+    if not -MOST_SECONDS <= seconds <= MOST_SECONDS:
+        raise ValueError(f"{name} should be a finite number within {MOST_SECONDS:,.0f} seconds, found {value!r:.60}")
+    return seconds
+
+
 def as_positive(value: Any, name: str) -> float:
+    """A duration, a stride or a rate."""
     number = as_number(value, name)
-    if number <= 0:
-        raise ValueError(f"{name} should be above 0, found {value!r}")
+    if not LEAST_SECONDS <= number <= MOST_SECONDS:
+        raise ValueError(f"{name} should be from {LEAST_SECONDS:f} to {MOST_SECONDS:,.0f}, found {value!r:.60}")
     return number
 
 
+def as_unicode(text: str, name: str) -> str:
+    """Composed, and free of the half characters that a JSON escape can spell but no tokenizer or file takes."""
+    if text.isascii():
+        return text
+    if re.search(r"[\ud800-\udfff]", text):
+        raise ValueError(f"{name} holds half of a character, as when an emoji is cut short: {text!r:.60}")
+    return unicodedata.normalize("NFC", text)
+
+
 def as_id(value: Any, name: str) -> int | str:
-    if isinstance(value, float) and value.is_integer():  # As data frames write whole numbers.
+    if isinstance(value, str) and (text := value.strip()):
+        return text
+    if type(value) is int or (isinstance(value, float) and value.is_integer()):  # Data frames write 7 as 7.0.
         return int(value)
-    if isinstance(value, bool) or not isinstance(value, int | str) or not str(value).strip():
-        raise ValueError(f"{name} should be a whole number or a text, found {value!r:.60}")
-    return value.strip() if isinstance(value, str) else value
+    raise ValueError(f"{name} should be a whole number or a text, found {value!r:.60}")
+
+
+def as_video(value: Any) -> str:
+    return unicodedata.normalize("NFC", str(as_id(value, "the video")))

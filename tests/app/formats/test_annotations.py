@@ -3,8 +3,9 @@ import json
 import pytest
 
 from openvmr import OpenVMRError
+from openvmr.formats import text as text_files
 from openvmr.formats.annotations import Annotation, read_annotations, read_durations, write_annotations
-from openvmr.formats.tables import parse_time
+from openvmr.formats.times import parse_time
 
 ROW = {"qid": 7, "query": "A dog swims.", "vid": "xy_z_60.0_210.0", "duration": 150}
 
@@ -115,11 +116,70 @@ def test_times(cell, seconds):
         ("a,1,2,b\n", "no header row"),
         ("video,start,end,sentence\né,1,2,b\n".encode("cp1252"), "not UTF-8"),
         ("\n", "no annotations"),
+        (b"PK\3\4\x14\0\0\0", r'workbook \(.xlsx.*"CSV UTF-8"'),
+        ("video,start,end,sentence\na,1,2,b\n,3,4,c\n", "line 3: the video is empty.*fill down"),
+        ("video,start,end,sentence\na,1,2,#NAME?\n", r"line 2: the sentence is #NAME\?, a formula's error"),
+        ("video,start,end,sentence\na,1,2,Err:509\n", "a formula's error"),
+        ("video,start,end,sentence,video length\na,1,2,b,60\na,1,2,c,61\n", "line 3: 'a' lasts 61 s here"),
+        (f"video,start,end,sentence\na,1,{'9' * 400},b\n", "line 2: '999.* is not a time"),
+        ([ROW | {"relevant_windows": [[1.7e9, 1.8e9]]}], "line 1: a start .* within 10,000,000 seconds"),
+        ([ROW | {"duration": 1e-320}], "line 1: the duration should be from 0.000001"),
+        ({"v": {"fps": 1e-6, "num_frames": 90, "timestamps": [], "sentences": []}}, "key 'v': num_frames"),
+        ([ROW | {"query": "a dog \ud83d"}], "line 1: the sentence holds half of a character"),
     ],
 )
 def test_malformed_input_names_its_place(read, content, message):
     with pytest.raises(OpenVMRError, match=message):
         read(content)
+
+
+def sheet_of(*rows):
+    return "video;start;end;sentence\n" + "".join(f"a;{row};b\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("rows", "last"),
+    [
+        (["5,5;9", "12,125;13,250"], (12.125, 13.25)),
+        (["5.5;9", "12.125;13.250"], (12.125, 13.25)),
+        (["0;5.000", "12.125;13.250"], (12.125, 13.25)),
+        (["0:00:15;0:01:00", "0:02:00;0:03:00"], (120, 180)),
+        (["1:00:00;1:05:30"], (3600, 3930)),
+        (["1:00;2:00"], (60, 120)),
+        (["2;3", "0.25;0.5"], (0.25, 0.5)),
+    ],
+)
+def test_a_sheets_other_times_settle_a_doubtful_one(read, rows, last):
+    assert read(sheet_of(*rows))[-1].windows == (last,)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (["01:15:00 AM;01:20:00 AM"], "line 2: .*m:ss as h:mm:00. Write seconds: 75 or 4500"),
+        (["1:15;1:20", "25:30:00;25:45:00"], "line 3: .*Write seconds: 1530 or 91800"),
+        (["01:15:00;01:20:00", "59:00:00;01:02:03"], "line 2: .*m:ss as h:mm:00"),
+        (["00:01:15.50;01:20:00"], "line 2: .*m:ss as h:mm:00"),
+        (["0;5.78704E-05", "absent;", "0.000868056;0.011689815"], "line 2: .*fractions of a day"),
+        (["5,5;9", "1.205,25;1.220"], "line 3: the time '1.220' is ambiguous: write 1220 or 1.2200"),
+        (["980;990", "1.010;1.020"], "line 3: the time '1.010' is ambiguous"),
+    ],
+)
+def test_times_that_a_spreadsheet_may_have_changed_are_refused(read, rows, message):
+    with pytest.raises(OpenVMRError, match=message):
+        read(sheet_of(*rows))
+
+
+def test_merged_durations_reach_every_row_and_merged_times_are_counted(read, caplog):
+    rows = read("video,start,end,sentence,video duration\na,1,2,b,9\na,5,12,c,\na,,,d,\n")
+    assert [(row.duration, row.windows) for row in rows] == [(9, ((1, 2),)), (9, ((5, 9),)), (9, ())]
+    assert "neither trained on nor scored: 1" in caplog.text
+
+
+def test_a_file_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(text_files, "MOST_BYTES", 50)
+    with pytest.raises(OpenVMRError, match="over the limit"):
+        read([ROW])
 
 
 def test_labels_past_the_end_are_clipped_and_reversed_ones_dropped_in_one_warning(read, caplog):
@@ -147,6 +207,8 @@ def test_durations(tmp_path):
         ("A,1\nA,2\n", "line 3: 'A' lasts 2 s here, but 1 s"),
         (",1\n", "the video"),
         ("", "no durations"),
+        ("A,1\nB,\n", "line 3: the duration is empty"),
+        ("A,01:30:00\n", "line 2: .*Write seconds: 90 or 5400"),
     ):
         (tmp_path / "a.csv").write_text("id,length\n" + rows)
         with pytest.raises(OpenVMRError, match=message):

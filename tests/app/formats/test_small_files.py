@@ -1,14 +1,18 @@
 import json
+from dataclasses import dataclass
+from typing import Literal
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from openvmr import OpenVMRError
 from openvmr.formats import word_vectors
 from openvmr.formats.annotations import Annotation
-from openvmr.formats.atomic import atomic_write
-from openvmr.formats.checkpoints import load_model, save_model
+from openvmr.formats.atomic import atomic_write, write_text
+from openvmr.formats.checkpoints import load_model, load_state, save_model
 from openvmr.formats.predictions import Prediction, match_predictions, read_predictions, write_predictions
+from openvmr.formats.settings import with_settings
 
 ROWS = [Annotation(1, "a", "x"), Annotation("1", "b", "x"), Annotation(2, "a", "y"), Annotation(2, "a", "y")]
 
@@ -70,6 +74,46 @@ def test_word_vectors_keep_common_and_wanted_words(tmp_path, monkeypatch):
     (tmp_path / "glove.txt").write_bytes(b"4 2\r\nthe 1 2 \r\n. . . 3 4\r\n\r\nrare 5 6\r\nleek 7 8\r\n")
     words, vectors = word_vectors.read_word_vectors(tmp_path / "glove.txt", {"leek"})
     assert (words, vectors.tolist()) == (["the", ". . .", "leek"], [[1, 2], [3, 4], [7, 8]])
-    (tmp_path / "glove.txt").write_text("the 1 2\nleek 7\n")
-    with pytest.raises(OpenVMRError, match="line 2"):
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("leek 7", "a word and 2 numbers, found 2"),
+        ("leek 7 8 9", "a word and 2 numbers, found 4"),
+        ("leek 7 0,5", "its numbers as text"),
+        ("leek 7 1e9", "beyond 65,504"),
+        ("\0" * 2**20, "over the limit"),
+    ],
+    ids=["short", "long", "comma", "vast", "endless"],
+)
+def test_wrong_word_vectors_name_their_line(tmp_path, line, message):
+    (tmp_path / "glove.txt").write_text(f"the 1 2\n{line}\n")
+    with pytest.raises(OpenVMRError, match=f"line 2.*{message}"):
         word_vectors.read_word_vectors(tmp_path / "glove.txt", {"leek"})
+
+
+@pytest.mark.parametrize("about", ["{", "[]"])
+def test_a_state_with_a_damaged_header_is_named(tmp_path, about):
+    save_file({}, tmp_path / "state", {"about": about})
+    with pytest.raises(OpenVMRError, match=r"state.*JSON"):
+        load_state(tmp_path / "state")
+
+
+def test_a_replaced_file_stays_private(tmp_path):
+    (tmp_path / "a").touch(0o600)
+    mode = (tmp_path / "a").stat().st_mode
+    write_text(tmp_path / "a", "new")
+    assert (tmp_path / "a").stat().st_mode == mode
+
+
+def test_settings_as_people_and_programs_write_them():
+    @dataclass(frozen=True)
+    class Settings:
+        epochs: int = 1
+        pooling: Literal["mean", "attentive"] = "mean"
+
+    assert repr(with_settings(Settings(), {"epochs": 20.0, "pooling": " Attentive"})) == repr(Settings(20, "attentive"))
+    for epochs in (2.5, 10**400):
+        with pytest.raises(OpenVMRError, match="epochs"):
+            with_settings(Settings(), {"epochs": epochs})

@@ -6,6 +6,7 @@ import pytest
 
 from openvmr.errors import OpenVMRError
 from openvmr.formats.actions import Action, clip_actions, read_actions, read_known
+from openvmr.formats.detections import read_detections
 
 ACTIONS = {"a": [Action("Diving", 1.5, 75.0), Action("High Jump", 80.0, 90.0)], "b": []}
 SHEETS = [
@@ -75,6 +76,8 @@ def test_labels_are_clipped_and_never_swapped(tmp_path, caplog):
         ("a.csv", "video,start,end,label\na,1,2,x\nchecked on Monday", "line 3: the label is empty"),
         ("a.csv", "video,start,end,label\na,1,2,cut\na,3,4,Cut", "'Cut' and 'cut' differ only in case"),
         ("a.json", '// exported\n{"database": {}}', "line 1: bad JSON"),
+        ("a.csv", "video,start,end,label\na,01:15:00,01:20:00,x", "line 2: .*Write seconds: 75 or 4500"),
+        ("a.json", '{"database": {"a": {"annotations": [{"label": "\\ud83d"}]}}}', "half of a character"),
         ("a.csv", "video,start,end,label\na,,,x", "line 2: '' is not a time"),
         ("a.csv", "video,start,end,label,split\na,1,2,x,test\na,3,4,x,train", "line 3: the subset of 'a'"),
         ("Diving_val.txt", "a 1 2\na 3\n", "line 2: expected 'VIDEO START END'"),
@@ -89,10 +92,34 @@ def test_bad_annotations(name, text, message, tmp_path):
         read_actions(tmp_path / name, "test")
 
 
-@pytest.mark.parametrize("text", ['["cut", "3 point shot", "cut"]', "\ufeffcut \r\n\r\n3 point shot"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '["cut", "3 point shot", "cut"]',
+        "\ufeffcut \r\n\r\n3 point shot",
+        '"cut";;\n;;\n3 point shot;;',
+        "1. cut\n2. 3 point shot",
+    ],
+)
 def test_known_classes(text, tmp_path):
     (tmp_path / "known").write_bytes(text.encode())
     assert read_known(tmp_path / "known") == ("cut", "3 point shot")
+
+
+def test_numbers_that_tell_classes_apart_are_kept(tmp_path):
+    (tmp_path / "known").write_text("2 point shot\n3 point shot\n")
+    assert read_known(tmp_path / "known") == ("2 point shot", "3 point shot")
+
+
+def test_a_detections_decision_is_a_flag(tmp_path):
+    def decisions(*flags):
+        records = [{"label": "x", "segment": [0, 1], "score": 1, "unknown": flag} for flag in flags]
+        (tmp_path / "found.json").write_text(json.dumps({"results": {"a": records}}))
+        return read_detections(tmp_path / "found.json", ["x"])["a"].unknown
+
+    assert decisions(True, 0, 1).tolist() == [True, False, True] and decisions(None) is None
+    with pytest.raises(OpenVMRError, match="unknown should be true or false"):
+        decisions("yes")
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"cut": 1}', '["cut", null]'])

@@ -1,0 +1,90 @@
+"""Times as people type them, and as spreadsheets then save them."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cache
+
+from openvmr.formats.text import as_time
+
+_LONGEST = 40  # Characters.
+_PLAIN = re.compile(r"\d+(\.\d*)?")
+_SECONDS = re.compile(r"([+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d{1,2})?)\s*(?:s|secs?|seconds?)?")
+_CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d+)?)\s*(am|pm)?")
+_GROUPED = re.compile(r"\d{1,3}(,\d{3})+\.\d+|\d{1,3}(\.\d{3})+,\d+|\d{1,3}([\s'\u2019]\d{3})+([.,]\d+)?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_FRACTION = re.compile(r"0?[.,]\d+|\d[.,]?\d*e-\d+")
+_WHOLE_CLOCK = re.compile(r"\d+:\d\d?:\d\d?\s*(am|pm)?")
+
+
+def _plain(cell: str) -> str:
+    return cell.strip().lstrip("'").lower() if len(cell) <= _LONGEST else "too long"
+
+
+def _seconds(text: str) -> float | None:
+    if _PLAIN.fullmatch(text):
+        return float(text)
+    if _GROUPED.fullmatch(text):
+        text = re.sub(r"[\s'\u2019]|[.,](?=.*[.,])", "", text)
+    if match := _SECONDS.fullmatch(text):
+        return float(match[1].replace(",", "."))
+    if (match := _CLOCK.fullmatch(text)) and (match[1] or not match[4]):
+        hours = int(match[1] or 0)
+        if match[4]:  # A spreadsheet shows 0:01:15 as 12:01:15 AM.
+            hours = hours % 12 + 12 * (match[4] == "pm")
+        return 3600 * hours + 60 * int(match[2]) + float(match[3].replace(",", "."))
+    return None
+
+
+def parse_time(cell: str, decimal_marks: str = ".") -> float:
+    """Seconds from `75.5`, `75,5`, `1:15.5` or `0:01:15.5`. Raises ValueError otherwise.
+
+    Args:
+        decimal_marks: those that are taken as such in `1.234` and `1,234`, where they could also mark thousands.
+    """
+    text = _plain(cell)
+    if (match := _THOUSANDS.fullmatch(text)) and match[1] not in decimal_marks:
+        whole, decimal = text.replace(match[1], ""), text + "0"
+        raise ValueError(f"the time {cell!r} is ambiguous: write {whole} or {decimal}")
+    if (seconds := _seconds(text)) is None:
+        raise ValueError(f"{cell!r:.60} is not a time: write seconds (75.5) or h:mm:ss (0:01:15.5)")
+    return as_time(seconds, "a time")
+
+
+def _decimal_marks(texts: set[str]) -> str:
+    """The one mark that the sheet uses where it cannot be of thousands, or none if that leaves a doubt."""
+    column = "\n".join(text for text in texts if not _THOUSANDS.fullmatch(text))
+    marks = [mark for mark in ".," if re.search(rf"[{mark}]\d+[^\d.,\n]*$", column, flags=re.M)]
+    if marks:
+        return marks[0] if len(marks) == 1 else ""
+    return "" if re.search(r"^[1-9]\d*$", column, flags=re.M) else "."  # Beside 990, 1.010 may be 1010.
+
+
+def _minutes_became_hours(texts: set[str]) -> bool:
+    """A spreadsheet takes 1:15 for hours and minutes, and saves 01:15:00. Nothing but h:mm:ss gives 0:01:15."""
+    clocks = [seconds for text in texts if _WHOLE_CLOCK.fullmatch(text) and (seconds := _seconds(text))]
+    exact = [seconds for seconds in clocks if seconds % 60]
+    return 2 * len(exact) < len(clocks) and all(seconds > 3600 for seconds in exact)
+
+
+def time_reader(cells: Iterable[str]) -> Callable[[str], float]:
+    """`parse_time` for one sheet. All of its times, `cells`, settle what one alone leaves open, or show it in doubt."""
+    texts = set(map(_plain, set(cells)))
+    marks, hours_in_doubt = _decimal_marks(texts), _minutes_became_hours(texts)
+    all_fractions = all(_FRACTION.fullmatch(text) or not _seconds(text) for text in texts)
+
+    @cache
+    def read(cell: str) -> float:
+        seconds = parse_time(cell, marks)
+        if hours_in_doubt and seconds and not seconds % 60 and _WHOLE_CLOCK.fullmatch(_plain(cell)):
+            raise ValueError(
+                f"the time {cell!r} is ambiguous, since a spreadsheet saves m:ss as h:mm:00. "
+                f"Write seconds: {seconds / 60:.0f} or {seconds:.0f}"
+            )
+        if all_fractions and 0 < seconds < 1:
+            raise ValueError(
+                f"every time is below 1, such as {cell!r}. If they are a spreadsheet's fractions of a day, "
+                f"format the cells as h:mm:ss and save again"
+            )
+        return seconds
+
+    return read
