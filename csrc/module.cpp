@@ -42,19 +42,20 @@ struct Choice {
 
 namespace pybind11::detail {
 
-// From an integer, None, or a C-contiguous NumPy array.
+// From None, a contiguous tensor, or a C-contiguous NumPy array. The call itself thus keeps the memory alive.
 template <>
 struct type_caster<openvmr::Address> {
-  PYBIND11_TYPE_CASTER(openvmr::Address, const_name("int | numpy.ndarray | None"));
+  PYBIND11_TYPE_CASTER(openvmr::Address, const_name("torch.Tensor | numpy.ndarray | None"));
   bool load(handle source, bool) {
-    if (PyLong_Check(source.ptr())) {
-      value.value = PyLong_AsVoidPtr(source.ptr());
-    } else if (source.is_none()) {
+    if (source.is_none()) {
       value.value = nullptr;
-    } else if (array::check_(source) && (reinterpret_borrow<array>(source).flags() & array::c_style)) {
-      value.value = const_cast<void*>(reinterpret_borrow<array>(source).data());
+    } else if (array::check_(source)) {
+      const auto given = reinterpret_borrow<array>(source);
+      if (!(given.flags() & array::c_style)) return false;
+      value.value = const_cast<void*>(given.data());
     } else {
-      return false;
+      static const handle data_ptr = PyUnicode_InternFromString("data_ptr");
+      value.value = reinterpret_cast<void*>(source.attr(data_ptr)().cast<uintptr_t>());
     }
     return true;
   }
@@ -98,8 +99,9 @@ struct Kernel {
 
 #ifdef OPENVMR_CUDA
   static void bind_cuda(py::module_& module, const char* name) {
-    const auto launch = [](int device, Address stream, Address scratch, bool wide, Fields... fields) {
-      with_args([&](const auto& args) { cuda::run(args, cuda::Launch{device, stream, scratch}); }, wide, fields...);
+    const auto launch = [](int device, uintptr_t stream, Address scratch, bool wide, Fields... fields) {
+      const cuda::Launch where{device, reinterpret_cast<void*>(stream), scratch};
+      with_args([&](const auto& args) { cuda::run(args, where); }, wide, fields...);
     };
     const auto scratch_bytes = [](bool wide, Fields... fields) {
       return with_args([](const auto& args) { return cuda::scratch_bytes(args); }, wide, fields...);
@@ -155,7 +157,7 @@ void bind_cuda(py::module_ module) {
   Flow::bind_cuda(module, "flow");
   Kernel<CoupleArgs, A, A, A, A, A, I, I, I, I, I, bool>::bind_cuda(module, "couple");
   Kernel<CoupleBackwardArgs, A, A, A, A, A, I, I, I, I, I, bool>::bind_cuda(module, "couple_backward");
-  module.def("supports_device", cuda::supports_device);
+  module.def("check_device", cuda::check_device);
 }
 #endif
 

@@ -48,9 +48,9 @@ def forward(
         condition, hidden = halves[1 - layer % 2], hiddens[layer]
         torch.addmm(b1[layer], condition, w1[layer, : condition.shape[1]], out=hidden).relu_()
         torch.addmm(b2[layer], hidden, w2[layer], out=both)
-        kept = (chain[layer if inverse else layer + 2].data_ptr(), log_scales[layer].data_ptr()) if trace else (0, 0)
-        addresses = both.data_ptr(), output.data_ptr(), log_det.data_ptr(), *kept
-        launch("couple", x.dtype == torch.float64, *addresses, batch, dim, width, layers, layer, inverse)
+        kept = (chain[layer if inverse else layer + 2], log_scales[layer]) if trace else (None, None)
+        tensors = both, output, log_det, *kept
+        launch("couple", x.dtype == torch.float64, *tensors, batch, dim, width, layers, layer, inverse)
 
 
 def backward(
@@ -73,8 +73,8 @@ def backward(
 
     for layer, parts in per_layer if inverse else reversed(per_layer):
         lower, log_scale, hidden, grad_both, grad_hidden, w1_back, w2_back = parts
-        addresses = map(Tensor.data_ptr, (lower, log_scale, grad_log_det, grad_input, grad_both))
-        launch("couple_backward", chain.dtype == torch.float64, *addresses, batch, dim, width, layers, layer, inverse)
+        tensors = lower, log_scale, grad_log_det, grad_input, grad_both
+        launch("couple_backward", chain.dtype == torch.float64, *tensors, batch, dim, width, layers, layer, inverse)
         torch.mm(grad_both, w2_back, out=grad_hidden)
         torch.ops.aten.threshold_backward.grad_input(grad_hidden, hidden, 0, grad_input=grad_hidden)  # the ReLU's
         grad_condition = grad_halves[1 - layer % 2]

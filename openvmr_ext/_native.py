@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import importlib
+import os
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch  # before `_C`, so that both use torch's OpenMP runtime
 
@@ -20,9 +21,10 @@ except ImportError as error:
     _absence = f"the compiled kernels are missing ({error}). To get them, install GCC or Clang and {_REINSTALL}"
 
 #: Starts a kernel: `launch(name, is_float64, *fields)`, with the fields of its struct in csrc/core. An array is given
-#: as an address, a C-contiguous NumPy array, or None.
+#: as a contiguous tensor or NumPy array, or None.
 Launcher = Callable[..., None]
 
+_IMPORTING_PROCESS = os.getpid()
 _forced_reference = False
 _noticed: set[str] = set()
 
@@ -31,13 +33,18 @@ class KernelNotice(UserWarning):
     """The ops are running in plain torch, because the device has no usable kernel."""
 
 
+def _threads() -> int:
+    """One in a forked process, where OpenMP would wait for ever for the parent's threads."""
+    return torch.get_num_threads() if os.getpid() == _IMPORTING_PROCESS else 1
+
+
 def _launch_on_cpu(name: str, *fields: Any) -> None:
-    getattr(_C.cpu, name)(torch.get_num_threads(), *fields)
+    getattr(_C.cpu, name)(_threads(), *fields)
 
 
 def launch_on_cuda(kernels: Any, device: torch.device, index: int, stream: int, name: str, *fields: Any) -> None:
     scratch = torch.empty(getattr(kernels, f"{name}_scratch")(*fields), dtype=torch.uint8, device=device)
-    getattr(kernels, name)(index, stream, scratch.data_ptr(), *fields)
+    getattr(kernels, name)(index, stream, scratch, *fields)
 
 
 @functools.cache
@@ -49,11 +56,13 @@ def _obstacle(device: torch.device) -> str:
         return _absence
     if not hasattr(_C, "cuda"):
         return f"the build found no CUDA compiler. To get the CUDA kernels, put nvcc on PATH and {_REINSTALL}"
-    if not _C.cuda.supports_device(device.index):
+    try:
+        _C.cuda.check_device(device.index)
+    except RuntimeError as error:
         capability = "{}.{}".format(*torch.cuda.get_device_capability(device))
         return (
-            "the CUDA kernels were built for another GPU or a newer driver. Use an nvcc that the driver supports, "
-            f"set TORCH_CUDA_ARCH_LIST={capability} and {_REINSTALL}"
+            f"the CUDA kernels did not load ({error}). If they were built for another GPU or a newer driver, use an "
+            f"nvcc that the driver supports, set TORCH_CUDA_ARCH_LIST={capability} and {_REINSTALL}"
         )
     return ""
 
@@ -77,7 +86,7 @@ def launcher(device: torch.device) -> Launcher | None:
     return functools.partial(launch_on_cuda, _C.cuda, device, device.index, stream)
 
 
-def is_cpu(launch: Launcher) -> bool:
+def is_cpu(launch: Launcher | None) -> TypeGuard[Launcher]:
     return launch is _launch_on_cpu
 
 
@@ -93,7 +102,7 @@ def use_reference() -> Iterator[None]:
 
 
 def kernel_info() -> dict[str, str]:
-    """What the ops run on, for the CPU and for each GPU.
+    """What the ops run on, for the CPU and the current GPU. Asking about another GPU would take memory on it.
 
     >>> "cpu" in kernel_info()
     True
@@ -104,12 +113,14 @@ def kernel_info() -> dict[str, str]:
             return f"plain torch: {_obstacle(device) or 'inside use_reference()'}"
         if device.type == "cuda":
             return f"CUDA kernels on {torch.cuda.get_device_name(device)}"
-        threads = torch.get_num_threads() if _C.cpu.threaded else "1 (built without OpenMP)"
+        threads = _threads() if _C.cpu.threaded else "1 (built without OpenMP)"
         return f"SIMD kernels ({_C.cpu.active_isa()}), threads: {threads}"
 
-    devices = [torch.device("cpu"), *(torch.device("cuda", index) for index in range(torch.cuda.device_count()))]
+    devices = [torch.device("cpu")]
     if torch.backends.mps.is_available():
         devices.append(torch.device("mps"))
+    if torch.cuda.is_available():
+        devices.append(torch.device("cuda", torch.cuda.current_device()))
     info = {str(device): describe(device) for device in devices}
     if not torch.cuda.is_available():
         info["cuda"] = "no GPU; kernels " + ("built" if hasattr(_C, "cuda") else "not built")

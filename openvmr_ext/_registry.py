@@ -1,5 +1,6 @@
 """Registers the ops as `torch.ops.openvmr.*`."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,13 +17,18 @@ def define(schema: str, kernel: Callable[..., Any], allocate: Callable[..., Any]
     """Define an op for every device, and return it.
 
     `allocate` checks the arguments and makes the empty outputs, so it also describes the op to tracers. `kernel` must
-    call it first: the compiled code trusts its addresses.
+    call it first: the compiled code trusts its arguments.
     """
     name = schema.partition("(")[0]
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"openvmr::{name}", allocate, lib=_library)
     return getattr(torch.ops.openvmr, name).default
+
+
+def not_differentiable(op: Any) -> None:
+    """Keep autograd from claiming a gradient for the op's floating-point results."""
+    _library.impl(op, torch.library.fallthrough_kernel, "Autograd")
 
 
 def differentiable(
@@ -55,26 +61,36 @@ def needs_twin_gradient(device: torch.device) -> bool:
 
 def backward_launcher(device: torch.device) -> _native.Launcher:
     if not (launch := _native.launcher(device)):
-        raise RuntimeError(f"openvmr_ext has no backward kernels on {device}. Differentiate the forward op instead.")
+        raise RuntimeError(
+            f"openvmr_ext has no backward kernels on {device}. If this graph was compiled while they were in use, "
+            "call torch.compiler.reset(); otherwise differentiate the forward op."
+        )
     return launch
 
 
-def twin_gradient(twin: Callable[..., Any], inputs: Sequence[Tensor], grad_outputs: Any) -> tuple[Tensor, ...]:
-    with torch.autocast(inputs[0].device.type, enabled=False):
-        return torch.func.vjp(twin, *inputs)[1](grad_outputs)
+def _full_precision(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    if not torch.amp.is_autocast_available(device.type):
+        return contextlib.nullcontext()
+    return torch.autocast(device.type, enabled=False)
+
+
+def twin_gradient(twin: Callable[..., Any], inputs: Sequence[Tensor], grad_outputs: Any) -> list[Tensor | None]:
+    """The gradient of each input that needs one."""
+    create_graph = torch.is_grad_enabled()
+    with _full_precision(inputs[0].device), torch.enable_grad():
+        # Views, so that each gets only its own gradient even if one input is, or was made from, another.
+        views = [tensor.view_as(tensor) for tensor in inputs]
+        wanted = [view for view in views if view.requires_grad]
+        grads = iter(torch.autograd.grad(twin(*views), wanted, grad_outputs, create_graph=create_graph))
+    return [next(grads) if view.requires_grad else None for view in views]
 
 
 def run_twin(twin: Callable[..., Any], first: Tensor, *rest: Any) -> Any:
     """Run a twin in place of a kernel: in the arguments' own precision, and giving contiguous results."""
-    with torch.autocast(first.device.type, enabled=False):
+    with _full_precision(first.device):
         result = twin(first, *rest)
     return result.contiguous() if isinstance(result, Tensor) else tuple(part.contiguous() for part in result)
 
 
 def dense(tensor: Tensor | None) -> Tensor | None:
-    """Keep the result in a variable for as long as its address is in use."""
     return None if tensor is None else tensor.contiguous()
-
-
-def address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()

@@ -120,12 +120,6 @@ def _trace_parts(trace: Tensor, shape: tuple[int, int, int, int]) -> list[Tensor
     return list(map(Tensor.view, trace.split_with_sizes(_trace_sizes(shape)), _trace_shapes(*shape)))
 
 
-def _trace_addresses(trace: Tensor, shape: tuple[int, int, int, int]) -> tuple[int, int, int]:
-    chain, hidden, _ = _trace_sizes(shape)
-    start, step = trace.data_ptr(), trace.element_size()
-    return start, start + chain * step, start + (chain + hidden) * step
-
-
 def _allocate(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
     *weights, _, keep_trace = rest
     shape = _checked_shape(x, weights)
@@ -142,11 +136,8 @@ def _kernel(
     (batch, dim), (layers, hidden) = x.shape, b1.shape
     shape = batch, dim, hidden, layers
     if _native.is_cpu(launch) or _flow_cuda.prefers_fused_kernel(shape, x.dtype):
-        launch(
-            "flow", x.dtype == torch.float64, x.data_ptr(), *map(Tensor.data_ptr, weights),
-            output.data_ptr(), log_det.data_ptr(), *(_trace_addresses(trace, shape) if keep_trace else (0, 0, 0)),
-            *shape, inverse,
-        )  # fmt: skip
+        flat_parts = trace.split_with_sizes(_trace_sizes(shape)) if keep_trace else (None, None, None)
+        launch("flow", x.dtype == torch.float64, x, *weights, output, log_det, *flat_parts, *shape, inverse)
     else:
         parts = _trace_parts(trace, shape) if keep_trace else None
         _flow_cuda.forward(launch, x, weights, output, log_det, parts, inverse)
@@ -168,10 +159,8 @@ def _kernel_backward(*args: Any) -> tuple[Tensor, ...]:
     (batch, dim), (layers, hidden) = grad_output.shape, weights[1].shape
     shape = batch, dim, hidden, layers
     if _native.is_cpu(launch):
-        launch(
-            "flow_backward", trace.dtype == torch.float64, *map(Tensor.data_ptr, (grad_output, grad_log_det, *weights)),
-            *_trace_addresses(trace, shape), *map(Tensor.data_ptr, grads), *shape, inverse,
-        )  # fmt: skip
+        tensors = grad_output, grad_log_det, *weights, *trace.split_with_sizes(_trace_sizes(shape)), *grads
+        launch("flow_backward", trace.dtype == torch.float64, *tensors, *shape, inverse)
     else:
         _flow_cuda.backward(launch, grad_output, grad_log_det, weights, _trace_parts(trace, shape), grads, inverse)
     return grads

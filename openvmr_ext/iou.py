@@ -98,9 +98,8 @@ def _kernel(a: Tensor, b: Tensor, measure: str, paired: bool) -> Tensor:
     out = _allocate(a, b, measure, paired)
     if not (launch := _native.launcher(a.device)):
         return _registry.run_twin(reference.temporal_iou, a, b, measure, paired)
-    a, b = a.contiguous(), b.contiguous()
-    addresses = a.data_ptr(), b.data_ptr(), out.data_ptr()
-    launch("iou", a.dtype == torch.float64, *addresses, *_sizes(a, b, paired), MEASURES[measure], paired)
+    tensors = a.contiguous(), b.contiguous(), out
+    launch("iou", a.dtype == torch.float64, *tensors, *_sizes(a, b, paired), MEASURES[measure], paired)
     return out
 
 
@@ -113,8 +112,7 @@ def _kernel_backward(a: Tensor, b: Tensor, grad: Tensor, measure: str, paired: b
     grads = _allocate_backward(a, b, grad, measure, paired)
     launch = _registry.backward_launcher(a.device)
     tensors = a.contiguous(), b.contiguous(), grad.contiguous(), *grads
-    addresses = map(Tensor.data_ptr, tensors)
-    launch("iou_backward", a.dtype == torch.float64, *addresses, *_sizes(a, b, paired), MEASURES[measure], paired)
+    launch("iou_backward", a.dtype == torch.float64, *tensors, *_sizes(a, b, paired), MEASURES[measure], paired)
     return grads
 
 

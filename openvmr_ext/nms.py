@@ -8,7 +8,7 @@ from torch import Tensor
 
 from openvmr_ext import _native, _registry, reference
 from openvmr_ext._checks import check_choice, check_like, check_spans, promoted, widened
-from openvmr_ext._registry import address, dense
+from openvmr_ext._registry import dense
 
 #: The values of `Formula` in csrc/core/span.h, and of `Decay` in csrc/core/nms.h.
 FORMULAS = {"sum": 0, "hull": 1, "chain": 2, "chain_swapped": 3, "padded": 4, "floored": 5, "hull_narrowed": 6}
@@ -86,8 +86,6 @@ def soft_nms(
 
 def _prepared(op: str, spans: Tensor, scores: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
     spans, scores = promoted(widened(op, "spans", spans), widened(op, "scores", scores))
-    if spans.requires_grad or scores.requires_grad:
-        spans, scores = spans.detach(), scores.detach()
     return spans, scores, labels.long() if isinstance(labels, Tensor) and labels.dtype in _INTEGERS else labels
 
 
@@ -98,6 +96,14 @@ def check_rule(op: str, threshold: float, decay: str, sigma: float, min_score: f
         raise ValueError(f"{op}: threshold is {threshold} and min_score is {min_score}, expected numbers.")
     if decay == "gaussian" and not sigma > 0:
         raise ValueError(f"{op}: sigma is {sigma}, expected a number above 0.")
+
+
+def check_size(op: str, n: int, top_k: int) -> None:
+    """A tracer's symbolic sizes pass, since comparing would bound them. They are checked when the graph runs."""
+    if type(n) is int and n > MAX_SPANS:
+        raise ValueError(f"{op}: a video has {n:,} spans, above the limit of {MAX_SPANS:,}.")
+    if type(top_k) is int and top_k > MAX_SPANS:
+        raise ValueError(f"{op}: top_k is {top_k:,}, above the limit of {MAX_SPANS:,}. To keep all, pass {n}.")
 
 
 def _allocate_picks(
@@ -111,8 +117,7 @@ def _allocate_picks(
     check_like(op, "valid", valid, (batch, n), torch.bool, device)
     if top_k < 0:
         raise ValueError(f"{op}: top_k is {top_k}, expected 0 or more. To keep all, pass the number of spans.")
-    if n > MAX_SPANS:
-        raise ValueError(f"{op}: a video has {n:,} spans, above the limit of {MAX_SPANS:,}.")
+    check_size(op, n, top_k)
     return torch.empty(batch, top_k, dtype=torch.int64, device=device)
 
 
@@ -132,13 +137,11 @@ def _select(
     slope: float = 0.0,
 ) -> Any:
     if not (launch := _native.launcher(spans.device)):
-        rule = decay, sigma, min_score, formula, slope
-        return _registry.run_twin(reference.nms, spans, scores, top_k, threshold, labels, valid, *rule)
-    spans, scores, labels, valid = spans.contiguous(), scores.contiguous(), dense(labels), dense(valid)
+        rule = top_k, threshold, labels, valid, decay, sigma, min_score, formula, slope
+        return _registry.run_twin(reference.nms, spans.detach(), scores.detach(), *rule)
     launch(
         "nms", spans.dtype == torch.float64,
-        spans.data_ptr(), scores.data_ptr(), address(labels), address(valid),
-        picks.data_ptr(), address(picked_scores), 0,
+        spans.contiguous(), scores.contiguous(), dense(labels), dense(valid), picks, picked_scores, None,
         *scores.shape, top_k, FORMULAS[formula], DECAYS[decay], threshold, slope, sigma, min_score,
     )  # fmt: skip
     return picks, picked_scores
@@ -182,3 +185,4 @@ _soft = _registry.define(
     _kernel_soft,
     _allocate_soft,
 )
+_registry.not_differentiable(_soft)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from openvmr_ext import _native, _registry, reference
 from openvmr_ext._checks import check_choice, check_float, check_like, widened
-from openvmr_ext._registry import address, dense
+from openvmr_ext._registry import dense
 
 #: The values of `Reduction` in csrc/core/pu.h.
 REDUCTIONS = {"balanced": 0, "mean": 1, "sum": 2}
@@ -34,7 +34,7 @@ def pu_negatives(
     tensor([False, False,  True, False])
     """
     scores = widened("pu_negatives", "scores", scores)
-    return _negatives(scores.detach(), positive, _as_count("pu_negatives", count, scores), valid)
+    return _negatives(scores, positive, _as_count("pu_negatives", count, scores), valid)
 
 
 def pu_loss(
@@ -83,11 +83,10 @@ def _start(
     positive: Tensor,
     count: Tensor | None,
     valid: Tensor | None,
-    outputs: tuple[int, int, int],
+    outputs: tuple[Tensor | None, Tensor | None, Tensor | None],
     reduction: int = 0,
 ) -> None:
-    scores, positive, valid = scores.contiguous(), positive.contiguous(), dense(valid)
-    inputs = scores.data_ptr(), positive.data_ptr(), address(valid), address(count)
+    inputs = scores.contiguous(), positive.contiguous(), dense(valid), count
     launch("pu", scores.dtype == torch.float64, *inputs, *outputs, scores.numel(), reduction)
 
 
@@ -100,7 +99,7 @@ def _kernel_negatives(scores: Tensor, positive: Tensor, count: Tensor | None, va
     negatives = _allocate_negatives(scores, positive, count, valid)
     if not (launch := _native.launcher(scores.device)):
         return _registry.run_twin(reference.pu_negatives, scores, positive, count, valid)
-    _start(launch, scores, positive, count, valid, (negatives.data_ptr(), 0, 0))
+    _start(launch, scores, positive, count, valid, (negatives, None, None))
     return negatives
 
 
@@ -118,7 +117,7 @@ def _kernel_loss(
     loss, slopes = _allocate_loss(logits, positive, count, valid, reduction)
     if not (launch := _native.launcher(logits.device)):
         return _registry.run_twin(reference.pu_loss, logits, positive, count, valid, reduction)
-    _start(launch, logits, positive, count, valid, (0, loss.data_ptr(), slopes.data_ptr()), REDUCTIONS[reduction])
+    _start(launch, logits, positive, count, valid, (None, loss, slopes), REDUCTIONS[reduction])
     return loss, slopes
 
 

@@ -38,6 +38,12 @@ struct IouBackwardArgs {
   bool paired;
 };
 
+// Also the distance from a measure to its union, for kIouAndUnion.
+template <typename Args>
+OPENVMR_INLINE int64_t pair_count(const Args& args) {
+  return args.paired ? args.n : args.batch * args.n * args.m;
+}
+
 // A measure and its denominator, or the gradients that arrive for the two.
 template <typename V>
 struct Overlap {

@@ -23,7 +23,7 @@ struct NmsArgs {
   const uint8_t* valid;   // (batch, n), or null for all
   int64_t* picks;         // (batch, top_k), padded with -1
   T* picked_scores;       // (batch, top_k), each pick's score when it was picked, padded with 0; or null
-  int64_t* tallies;       // (batch, 2): the picks made, and the valid spans that were malformed; or null
+  int64_t* tallies;       // (batch, 2): the picks made, and the valid spans that were malformed; or null. CPU only
   int64_t batch, n, top_k;
   Formula formula;
   Decay decay;

@@ -28,12 +28,6 @@ OPENVMR_INLINE Span<Vec<T>> broadcast_span(const T* spans, int64_t i) {
   return broadcast(Span<T>{spans[2 * i], spans[2 * i + 1]});
 }
 
-// The distance from a measure to its union, for kIouAndUnion.
-template <typename Args>
-int64_t plane_size(const Args& args) {
-  return args.paired ? args.n : args.batch * args.n * args.m;
-}
-
 template <Measure M, typename T>
 OPENVMR_INLINE void store_overlap(T* to, int64_t step, int64_t plane, Overlap<Vec<T>> overlap, int64_t count) {
   const auto put = [&](T* first, Vec<T> value) {
@@ -85,7 +79,7 @@ void fill_rows(const T* a, int64_t rows, const T* b, int64_t m, T* out, int64_t 
 
 template <Measure M, typename T>
 void forward(IouArgs<T> args, Member member) {
-  const int64_t plane = plane_size(args), n = args.n, m = args.m;
+  const int64_t plane = pair_count(args), n = args.n, m = args.m;
   const Range rows = member.share_of(args.batch * n, args.paired ? kLanes<T> : 1);
   if (args.paired) {
     for (int64_t i = rows.begin; i < rows.end; i += kLanes<T>) {
@@ -103,7 +97,7 @@ void forward(IouArgs<T> args, Member member) {
 
 template <typename T>
 void compute(const IouArgs<T>& args, int threads) {
-  const int64_t pairs = plane_size(args);
+  const int64_t pairs = pair_count(args);
   if (pairs == 0) return;
   prefer_huge_pages(args.out, args.measure == Measure::kIouAndUnion ? 2 * pairs : pairs);
   with_measure(args.measure, [&](auto measure) {
@@ -158,7 +152,7 @@ void backward_paired(IouBackwardArgs<T> args, Member member) {
 // afterwards. The cut depends on the shape alone, so the sums do not depend on the number of threads.
 template <Measure M, typename T>
 void backward_pairwise(const IouBackwardArgs<T>& args, int threads) {
-  const int64_t n = args.n, m = args.m, plane = plane_size(args);
+  const int64_t n = args.n, m = args.m, plane = pair_count(args);
   const int64_t bands = greater<int64_t>(1, lesser(n / kRowsPerBand, kMostBands / args.batch));
   const int64_t tasks = args.batch * bands;
   const int team = team_size(threads, 4.0 * plane, kPairsPerThread, tasks);

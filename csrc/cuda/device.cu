@@ -5,15 +5,10 @@ namespace openvmr::cuda {
 // Compiled for the same architectures as every other kernel.
 static __global__ void probe() {}
 
-bool supports_device(int device) {
-  try {
-    const DeviceGuard guard(device);
-    cudaFuncAttributes attributes;
-    check(cudaFuncGetAttributes(&attributes, probe));
-    return true;
-  } catch (const std::runtime_error&) {
-    return false;
-  }
+void check_device(int device) {
+  const DeviceGuard guard(device);
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, probe));
 }
 
 }  // namespace openvmr::cuda

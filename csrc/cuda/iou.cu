@@ -9,11 +9,6 @@ constexpr int kThreads = 256;
 constexpr int kRowsPerThread = 8;
 constexpr int kPiece = 1024;
 
-template <typename Args>
-__device__ int64_t pair_count(const Args& args) {
-  return args.paired ? args.n : args.batch * args.n * args.m;
-}
-
 template <typename T>
 __device__ void store_pair(const IouArgs<T>& args, Measure measure, int64_t pair, Span<T> a, Span<T> b) {
   const Overlap<T> overlap = measure_pair(measure, a, b);

@@ -24,7 +24,7 @@ size_t scratch_bytes(const Args& args);
 template <typename Args>
 void run(const Args& args, const Launch& launch);
 
-// Whether this build holds code that the device can run.
-bool supports_device(int device);
+// Throws CUDA's own error unless this build holds code that the device can run. Opens a context on the device.
+void check_device(int device);
 
 }  // namespace openvmr::cuda

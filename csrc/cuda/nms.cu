@@ -107,37 +107,16 @@ void run_by_rounds(const NmsArgs<T>& args, Queue& queue) {
   }
 }
 
+}  // namespace
+
 template <typename T>
-void select(const NmsArgs<T>& args, Queue& queue) {
+static void enqueue(const NmsArgs<T>& args, Queue& queue) {
+  if (args.top_k == 0) return;
   if (args.n <= kFewSlots * kMostThreads) return run_in_registers<kFewSlots>(args, queue);
   if (args.n <= kManySlots * kMostThreads) return run_in_registers<kManySlots>(args, queue);
   if (args.top_k <= kMostLaunchedRounds) return run_by_rounds(args, queue);
   tiled::Entry<T>* entries = queue.take<tiled::Entry<T>>(args.batch * args.n);
   queue.launch_strided(tiled::kernel<T>, args.batch, tiled::kThreads, args, entries);
-}
-
-template <typename T>
-__global__ void __launch_bounds__(kThreads) tally_kernel(NmsArgs<T> args) {
-  for (int64_t row = blockIdx.x; row < args.batch; row += gridDim.x) {
-    const Video<T> video{args, row};
-    int picks = 0, malformed = 0;
-    for (int64_t i = threadIdx.x; i < args.top_k; i += kThreads) picks += args.picks[row * args.top_k + i] >= 0;
-    for (int64_t i = threadIdx.x; i < args.n; i += kThreads) {
-      const T score = video.given_score(i);
-      malformed += video.valid(i) && score != score;
-    }
-    picks = block_reduce(picks, Sum{});
-    malformed = block_reduce(malformed, Sum{});
-    if (threadIdx.x < 2) args.tallies[2 * row + threadIdx.x] = threadIdx.x == 0 ? picks : malformed;
-  }
-}
-
-}  // namespace
-
-template <typename T>
-static void enqueue(const NmsArgs<T>& args, Queue& queue) {
-  if (args.top_k > 0) select(args, queue);
-  if (args.tallies) queue.launch_strided(tally_kernel<T>, args.batch, kThreads, args);
 }
 
 OPENVMR_INSTANTIATE(NmsArgs);

@@ -43,12 +43,10 @@ struct Video {
   __device__ int64_t at(int64_t index) const { return row * args.n + index; }
   __device__ Span<T> span(int64_t index) const { return load_span(args.spans, at(index)); }
   __device__ int64_t label(int64_t index) const { return args.labels ? args.labels[at(index)] : 0; }
-  __device__ bool valid(int64_t index) const { return !args.valid || args.valid[at(index)]; }
-  __device__ T given_score(int64_t index) const { return checked_score(span(index), args.scores[at(index)]); }
 
   __device__ T first_score(int64_t index) const {
-    const T score = live_score(given_score(index), args.min_score);
-    return valid(index) ? score : T(NAN);
+    const T score = live_score(checked_score(span(index), args.scores[at(index)]), args.min_score);
+    return !args.valid || args.valid[at(index)] ? score : T(NAN);
   }
 
   __device__ Winner<T> winner(int index) const { return {make_pick(args, span(index)), label(index), index}; }

@@ -14,8 +14,10 @@ from torch import Tensor
 
 from openvmr_ext import _native, _registry
 from openvmr_ext._checks import check_like, check_spans, promoted
-from openvmr_ext.compat._arrays import CPU, FLOAT64, times, working_dtype
-from openvmr_ext.nms import DECAYS, FORMULAS, MAX_SPANS, check_rule
+from openvmr_ext.compat._arrays import CPU, FLOAT32, FLOAT64, times, working_dtype
+from openvmr_ext.nms import DECAYS, FORMULAS, check_rule, check_size
+
+_Array = Tensor | ndarray
 
 
 class Rule(NamedTuple):
@@ -41,7 +43,7 @@ def suppress_rows(op: str, rows: ndarray, scores: ndarray, top_k: int, rule: Rul
     dtype = working_dtype(rows.dtype)
     spans, scores = times(rows, dtype), np.ascontiguousarray(scores, dtype)
     top_k = _checked_cap(op, len(spans), top_k, *rule)
-    if launch := _native.launcher(CPU):
+    if _native.is_cpu(launch := _native.launcher(CPU)):
         return _on_host(launch, op, spans, scores, None, top_k, *rule)
     picks, kept = _on_device(op, torch.from_numpy(spans.copy()), torch.from_numpy(scores.copy()), None, top_k, *rule)
     return picks.numpy(), kept.numpy()
@@ -59,8 +61,7 @@ def suppress(
 def _checked_cap(op: str, n: int, top_k: int, *rule: Any) -> int:
     formula, threshold, decay, sigma, min_score, _ = rule
     check_rule(op, threshold, decay, sigma, min_score, formula)
-    if n > MAX_SPANS:
-        raise ValueError(f"{op}: got {n:,} spans, above the limit of {MAX_SPANS:,}.")
+    check_size(op, n, 0)
     return n if top_k > n else max(int(top_k), 0)
 
 
@@ -71,17 +72,19 @@ def _refuse(op: str, spans: Tensor, scores: Tensor) -> NoReturn:
 
 
 def _on_host(
-    launch: _native.Launcher, op: str, spans: ndarray, scores: ndarray, labels: ndarray | None, top_k: int, *rule: Any
+    launch: _native.Launcher, op: str, spans: _Array, scores: _Array, labels: Tensor | None, top_k: int, *rule: Any
 ) -> tuple[ndarray, ndarray]:
+    """Answers in NumPy, which allocates and slices several times faster than torch does."""
     formula, threshold, decay, sigma, min_score, slope = rule
-    picks, kept, tallies = np.empty(top_k, np.int64), np.empty(top_k, spans.dtype), np.empty(2, np.int64)
+    dtype = FLOAT64 if spans.itemsize == 8 else FLOAT32
+    picks, kept, tallies = np.empty(top_k, np.int64), np.empty(top_k, dtype), np.empty(2, np.int64)
     launch(
-        "nms", spans.dtype == FLOAT64, spans, scores, labels, None, picks, kept, tallies,
-        1, len(spans), top_k, FORMULAS[formula], DECAYS[decay], threshold, slope, sigma, min_score,
+        "nms", dtype is FLOAT64, spans, scores, labels, None, picks, kept, tallies,
+        1, spans.shape[0], top_k, FORMULAS[formula], DECAYS[decay], threshold, slope, sigma, min_score,
     )  # fmt: skip
     count, malformed = tallies.tolist()
     if malformed:
-        _refuse(op, torch.tensor(spans), torch.tensor(scores))
+        _refuse(op, *(torch.asarray(values, device=CPU, copy=True) for values in (spans, scores)))
     return picks[:count], kept[:count]
 
 
@@ -108,11 +111,9 @@ def _kernel(
     check_like(op, "scores", scores, (n,), spans.dtype, device)
     check_like(op, "labels", labels, (n,), torch.int64, device)
     top_k = _checked_cap(op, n, top_k, *rule)
-    if not (spans.is_cpu and (launch := _native.launcher(device))):
+    if not _native.is_cpu(launch := _native.launcher(device)):
         return _on_device(op, spans, scores, labels, top_k, *rule)
-    # NumPy allocates and slices several times faster than torch does.
-    classes = None if labels is None else labels.contiguous().numpy()
-    picks, kept = _on_host(launch, op, spans.contiguous().numpy(), scores.contiguous().numpy(), classes, top_k, *rule)
+    picks, kept = _on_host(launch, op, spans.contiguous(), scores.contiguous(), _registry.dense(labels), top_k, *rule)
     return torch.from_numpy(picks), torch.from_numpy(kept)
 
 

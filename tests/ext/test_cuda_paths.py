@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from openvmr_ext import _flow_cuda, _native, pu_loss, pu_negatives, reference
+from openvmr_ext import _flow_cuda, pu_loss, pu_negatives, reference
 from tests.ext import test_flow, test_iou, test_nms
 from tests.ext.samples import grid_spans, random_flow, random_spans, to
 
@@ -61,21 +61,6 @@ def test_nms_tiles_whatever_the_times(device, kind):
 def test_nms_over_many_videos(device, n, top_k):
     valid = torch.rand(34, n) < 12 / n
     test_nms.check_against_twin(device, random_spans(34, n), torch.rand(34, n), top_k, 0.1, None, valid)
-
-
-@pytest.mark.parametrize("top_k", [0, 300])
-def test_nms_tallies(device, top_k):
-    spans, scores, valid = random_spans(34, 300, longest=0.01), torch.rand(34, 300), torch.rand(34, 300) < 0.9
-    scores[2:, 10:], spans[0, 290:, 0] = math.nan, math.inf
-    malformed = valid & ~(spans.isfinite().all(-1) & scores.isfinite())
-    expected = torch.stack(
-        [(reference.nms(spans, scores, top_k, 0.5, None, valid)[0] >= 0).sum(1), malformed.sum(1)], 1
-    )
-    picks, tallies = (torch.empty(34, size, dtype=torch.int64, device=device) for size in (top_k, 2))
-    spans, scores, valid = to(device, spans, scores, valid)
-    addresses = spans.data_ptr(), scores.data_ptr(), 0, valid.data_ptr(), picks.data_ptr(), 0, tallies.data_ptr()
-    _native.launcher(spans.device)("nms", False, *addresses, 34, 300, top_k, 0, 0, 0.5, 0.0, 1.0, -math.inf)
-    assert torch.equal(tallies.cpu(), expected)
 
 
 @pytest.mark.parametrize("n", [8192, 8193, 256 * 2048, 256 * 2048 + 1])

@@ -157,6 +157,8 @@ def test_strided_half_and_mixed_input(device):
 def test_soft_scores_claim_no_gradient(device):
     spans, scores = to(device, random_spans(1, 9), torch.rand(1, 9, requires_grad=True))
     assert not soft_nms(spans, scores, 3)[1].requires_grad
+    rule = "linear", 0.5, 0.0, "sum", 0.0
+    assert not torch.ops.openvmr.soft_nms(spans, scores, 3, 0.3, None, None, *rule)[1].requires_grad
 
 
 @pytest.mark.parametrize(
@@ -169,6 +171,7 @@ def test_soft_scores_claim_no_gradient(device):
         ({"scores": torch.zeros(8, 5, device="meta")}, ValueError, "scores is on meta"),
         ({"labels": torch.zeros(8, 5)}, TypeError, "labels has dtype torch.float32"),
         ({"valid": torch.ones(8, 5).long()}, TypeError, "valid has dtype torch.int64"),
+        ({"top_k": 2**31 - 1}, ValueError, "top_k is 2,147,483,647, above the limit.*pass 5"),
         ({"top_k": -1}, ValueError, "top_k is -1"),
         ({"threshold": math.nan}, ValueError, "threshold is nan"),
     ],

@@ -20,6 +20,16 @@ assert openvmr_ext.soft_nms(spans, torch.ones(1, 3), 3)[0].tolist() == [[0, 2, 1
 print(openvmr_ext.kernel_info()["cpu"])
 """
 
+FORKED = """
+import multiprocessing, numpy, torch
+from openvmr_ext.compat.mmaction2 import pairwise_temporal_iou
+torch.set_num_threads(2)
+spans = numpy.tile([0.0, 1.0], (600, 1))
+pairwise_temporal_iou(spans, spans)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(pairwise_temporal_iou, (spans, spans)).get(timeout=60).sum())
+"""
+
 
 def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
@@ -34,6 +44,10 @@ def test_without_the_compiled_module_the_twins_run_after_one_notice():
     assert result.stdout.startswith("plain torch")
     assert result.stderr.count("KernelNotice") == 1
     assert "install GCC or Clang" in result.stderr
+
+
+def test_a_forked_worker_does_not_wait_for_its_parents_threads():
+    assert float(python(FORKED).stdout) == 600 * 600
 
 
 def test_importing_loads_only_torch_and_numpy():

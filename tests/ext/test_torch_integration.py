@@ -99,6 +99,40 @@ def test_a_graph_recorded_without_gradients_follows_new_input(record):
     assert_close(*(torch.autograd.grad(results[0], arguments) for results in (found, expected)))
 
 
+def test_export_leaves_the_sizes_free():
+    torch.manual_seed(0)
+    model, batch, n = EveryOp(), torch.export.Dim("batch"), torch.export.Dim("n", min=4)
+    exported = torch.export.export(model, inputs(4, 12), dynamic_shapes=({0: batch, 1: n}, {0: batch})).module()
+    arguments = inputs(7, 31)
+    assert_close(exported(*arguments), model(*arguments))
+
+
+def test_a_second_derivative_under_saved_tensor_hooks():
+    torch.manual_seed(0)
+    model, arguments = EveryOp(), inputs(4, 12)
+
+    def second():
+        grads = torch.autograd.grad(model(*arguments)[0], arguments, create_graph=True)
+        return torch.autograd.grad(sum(grad.square().sum() for grad in grads), arguments)
+
+    expected = second()
+    with torch.autograd.graph.save_on_cpu():
+        assert_close(second(), expected)
+
+
+def test_a_differentiable_gradient_when_one_input_comes_from_the_other():
+    torch.manual_seed(0)
+    spans = random_spans(9).requires_grad_()
+    total = (openvmr_ext.temporal_iou(spans, spans) + openvmr_ext.temporal_iou(spans, spans + 1)).sum()
+    assert_close(*(torch.autograd.grad(total, spans, retain_graph=True, create_graph=keep) for keep in (True, False)))
+
+
+def test_shapes_and_gradients_on_the_meta_device():
+    arguments = inputs(4, 12, device="meta")
+    grads = torch.autograd.grad(EveryOp().to("meta")(*arguments)[0], arguments)
+    assert [grad.shape for grad in grads] == [argument.shape for argument in arguments]
+
+
 def test_function_transforms_agree_with_backward():
     torch.manual_seed(0)
     model, arguments = EveryOp(), inputs(4, 12)

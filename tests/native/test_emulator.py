@@ -35,6 +35,8 @@ def test_a_launch_must_be_on_the_given_device_and_stream():
     assert complaint("none", device=0) == complaint("none", stream=0) == "wrong device or stream"
 
 
-def test_a_device_that_cannot_be_opened_is_unsupported():
-    supports_device = builds.emulated_module().cuda.supports_device
-    assert [supports_device(device) for device in (9, builds.DEVICE)] == [False, True]
+def test_a_device_that_cannot_be_opened_gives_cudas_reason():
+    check_device = builds.emulated_module().cuda.check_device
+    with pytest.raises(RuntimeError, match=r"CUDA error: .+"):
+        check_device(9)
+    check_device(builds.DEVICE)

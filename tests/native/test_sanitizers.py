@@ -11,7 +11,7 @@ import pytest
 
 from tests.native import builds
 
-TESTS = [f"tests/ext/test_{name}.py" for name in ("iou", "nms", "pu", "flow", "cuda_paths")]
+TESTS = [f"tests/ext/test_{name}.py" for name in ("iou", "nms", "pu", "flow", "cuda_paths", "fuzz")]
 
 OVERRUN = """
 import torch
@@ -21,7 +21,7 @@ from tests.native.builds import emulated_cuda
 def test_overrun():
     spans, out = torch.zeros(4, 2), torch.zeros(3)
     with emulated_cuda():
-        _native.launcher(out.device)("iou", False, *map(torch.Tensor.data_ptr, (spans, spans, out)), 1, 4, 4, 0, True)
+        _native.launcher(out.device)("iou", False, spans, spans, out, 1, 4, 4, 0, True)
 """
 
 

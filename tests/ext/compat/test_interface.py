@@ -54,6 +54,12 @@ def test_nms_accepts_tensors_that_need_a_gradient(device, name):
     assert kept_spans(name, rows.requires_grad_()) == expected
 
 
+def test_nms_leaves_its_inputs_resizable():
+    spans, scores = random_spans(5), torch.rand(5)
+    actionformer.nms(spans, scores, 0.5)
+    assert spans.untyped_storage().resizable() and scores.untyped_storage().resizable()
+
+
 @pytest.mark.parametrize("width", [2, 3])
 def test_lists_may_mix_kinds_of_row_and_number(width):
     rows = [[0.0, 4.0, 1.0][:width], np.array([0, 2, 1][:width]), (np.float32(3), 4, True)[:width]]
