@@ -61,7 +61,7 @@ def main() -> None:
                     began = time.perf_counter()
                     (text,) = scorer.texts.of_sentences([sentence])
                     encoded = time.perf_counter()
-                    scorer.prepare(footage).rank(text, 5)  # Its results are Python numbers, so a GPU has finished.
+                    scorer.prepare(footage).rank([text], 5)  # Its results are Python numbers, so a GPU has finished.
                     ended = time.perf_counter()
                 times.setdefault((ops, "sentence and features to answer"), []).append(ended - began)
                 times.setdefault((ops, "without MiniLM"), []).append(ended - encoded)

@@ -1,7 +1,9 @@
 """The network that locates a sentence in a video."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -20,6 +22,14 @@ class EncodedClips(NamedTuple):
     keys: Tensor | None
     lengths: Tensor
     seconds: Tensor
+
+    @classmethod
+    def join(cls, parts: Sequence["EncodedClips"]) -> "EncodedClips":
+        """One batch of clips that have the same T."""
+        rows, keys, lengths, seconds = zip(*parts, strict=True)
+        return cls(
+            torch.cat(rows), None if keys[0] is None else torch.cat(keys), torch.cat(lengths), torch.cat(seconds)
+        )
 
 
 class Grounding(NamedTuple):

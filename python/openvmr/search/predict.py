@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -18,10 +18,12 @@ from openvmr.formats.predictions import Prediction, ScoredWindow, write_predicti
 from openvmr.formats.stores import FeatureStore
 from openvmr.media.defaults import DEFAULT_THRESHOLD
 from openvmr.search.scorer import Footage, Ranking
-from openvmr.search.trained import TrainedScorer, load_scorer
+from openvmr.search.trained import TrainedScorer, TrainedSearcher, load_scorer
 from openvmr.search.untrained import UntrainedScorer
 
 logger = logging.getLogger(__name__)
+
+_AT_ONCE = 64  # Sentences of one video.
 
 
 def predict(
@@ -80,18 +82,18 @@ def predict_rows(
         texts = scorer.texts.of_rows(rows, scorer.model.spec.text_width)
     distinct = sorted({row.key: index for index, row in enumerate(rows)}.values(), key=lambda index: rows[index].vid)
     answers = {}
-    for vid, indices in itertools.groupby(tqdm(distinct, "Predicting", disable=None), lambda index: rows[index].vid):
+    for vid, group in itertools.groupby(tqdm(distinct, "Predicting", disable=None), lambda index: rows[index].vid):
         timeline = timelines[vid]
         edges = timeline.to_seconds(torch.arange(timeline.rows + 1, dtype=torch.float64))
         footage = [Footage(torch.from_numpy(store[vid][: timeline.rows]), edges)]
-        rankings: Iterator[tuple[int, Ranking]]
-        if isinstance(scorer, TrainedScorer):
-            trained = scorer.prepare(footage, [timeline])
-            rankings = ((index, trained.rank(texts[index], top_k)) for index in indices)
-        else:
-            untrained = scorer.prepare(footage)
-            rankings = ((index, untrained(rows[index].query, top_k)) for index in indices)
-        answers.update({rows[index].key: _answer(ranking) for index, ranking in rankings})
+        search = scorer.prepare(footage, [timeline]) if isinstance(scorer, TrainedScorer) else scorer.prepare(footage)
+        while indices := list(itertools.islice(group, _AT_ONCE)):
+            rankings: Sequence[Ranking]
+            if isinstance(search, TrainedSearcher):
+                rankings = search.rank([texts[index] for index in indices], top_k)
+            else:
+                rankings = [search(rows[index].query, top_k) for index in indices]
+            answers.update({rows[index].key: _answer(one) for index, one in zip(indices, rankings, strict=True)})
     return [Prediction(row.qid, row.vid, row.query, *answers[row.key]) for row in rows]
 
 

@@ -1,7 +1,8 @@
 """A trained model as a scorer, for videos of any length."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from openvmr_ext import temporal_nms
 UNFAMILIAR = "unfamiliar kind of query"
 
 _STRETCH = 1.5  # A video this much longer than any in training is searched in pieces.
+_BATCH_ROWS = 4096  # Questions times rows: more would fall out of the CPU's cache.
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,20 @@ class TrainedRanking(Ranking):
 
 
 class _Piece(NamedTuple):
-    """The rows [first, first + rows) of a video, encoded."""
+    """The rows [first, first + rows) of a video, which last so many seconds."""
 
     video: int
     first: int
     rows: int
-    encoded: EncodedClips
+    seconds: float
+
+
+class _Question(NamedTuple):
+    """The `text`-th sentence asked of a piece, with the untrained search's answer if the model builds on that."""
+
+    piece: _Piece
+    text: int
+    prior: Prior | None
 
 
 class TrainedScorer:
@@ -78,62 +88,94 @@ class TrainedSearcher:
     Any other reads a video as a whole, or, if it is much longer than those it was trained on, in overlapping pieces.
     """
 
-    @torch.no_grad()
     def __init__(self, scorer: TrainedScorer, videos: Sequence[Tensor], timelines: Sequence[Timeline]) -> None:
-        self._model, self._texts, self._timelines = scorer.model, scorer.texts, timelines
-        self._offsets = torch.tensor([0, *map(len, videos)]).cumsum(0).tolist()
+        self._model, self._texts, self._videos, self._timelines = scorer.model, scorer.texts, videos, timelines
+        self._offsets = [0, *itertools.accumulate(map(len, videos))]
         self._reel = self._model.matcher.prepare(videos) if self._model.matcher else None
-        self._pieces = [piece for index, rows in enumerate(videos) for piece in self._cut(index, rows)]
+        self._pieces = [piece for video in range(len(videos)) for piece in self._cut(video)]
         self._chances = (len(self._pieces) + len(videos)) / 2  # Pieces overlap by half.
+        self._encoded: dict[_Piece, EncodedClips] = {}
 
-    def _cut(self, video: int, features: Tensor) -> list[_Piece]:
-        spec, timeline = self._model.spec, self._timelines[video]
-        size, seconds = len(features), timeline.duration
+    def _cut(self, video: int) -> list[_Piece]:
+        spec, timeline, rows = self._model.spec, self._timelines[video], len(self._videos[video])
+        size, seconds = rows, timeline.duration
         if spec.rows and seconds > _STRETCH * spec.longest:
             size = min(size, max(math.ceil(spec.longest / timeline.step), spec.rows // 2, 2))
             seconds = min(seconds, size * timeline.step)
-        count = math.ceil(2 * (len(features) - size) / size) + 1
-        pieces = []
-        for first in torch.linspace(0, len(features) - size, count, dtype=torch.float64).round().long().tolist():
-            clip = make_clip(features[first : first + size], seconds, spec.rows).to(self._model.device)
-            pieces.append(_Piece(video, first, size, self._model.network.encode(clip)))
-        return pieces
+        firsts = np.linspace(0, rows - size, math.ceil(2 * (rows - size) / size) + 1)
+        return [_Piece(video, round(first), size, seconds) for first in firsts.tolist()]
 
     def __call__(self, sentence: str, top_k: int) -> TrainedRanking:
-        return self.rank(self._texts.of_sentences([sentence])[0], top_k)
+        return self.rank(self._texts.of_sentences([sentence]), top_k)[0]
 
     @torch.no_grad()
-    def rank(self, text: Text, top_k: int) -> TrainedRanking:
+    def rank(self, texts: Sequence[Text], top_k: int) -> list[TrainedRanking]:
+        shortlists = [self._shortlist(index, text, top_k) for index, text in enumerate(texts)]
+        answers: list[list[tuple[Tensor, Tensor]]] = [[] for _ in texts]
+        for batch in self._batches([question for questions, _ in shortlists for question in questions]):
+            for question, found, evidence in zip(batch, *self._locate(batch, texts, top_k), strict=True):
+                answers[question.text].append((found, evidence))
+        parts = zip(answers, self._model.familiarity(texts), shortlists, strict=True)
+        return [self._ranking(own, familiarity, row_scores, top_k) for own, familiarity, (_, row_scores) in parts]
+
+    def _shortlist(self, index: int, text: Text, top_k: int) -> tuple[list[_Question], Tensor | None]:
+        """The pieces to ask, and the untrained search's scores of the rows if there is one."""
+        if self._model.matcher is None or self._reel is None:
+            return [_Question(piece, index, None) for piece in self._pieces], None
+        match = self._model.matcher.match(self._reel, text.vector, max(top_k, PRIOR_WINDOWS))
+        return [
+            _Question(self._pieces[video], index, prior_of(match, video, slice(*self._offsets[video : video + 2])))
+            for video in match.video.unique().tolist()
+        ], match.row_scores
+
+    def _batches(self, questions: Sequence[_Question]) -> Iterator[list[_Question]]:
+        """Pieces with as many rows go together, so that none is padded."""
+        by_rows: dict[int, list[_Question]] = {}
+        for question in questions:
+            by_rows.setdefault(self._model.spec.rows or question.piece.rows, []).append(question)
+        for rows, alike in by_rows.items():
+            size = max(1, _BATCH_ROWS // rows)
+            yield from (alike[first : first + size] for first in range(0, len(alike), size))
+
+    def _encode(self, piece: _Piece) -> EncodedClips:
+        if piece not in self._encoded:
+            features = self._videos[piece.video][piece.first : piece.first + piece.rows]
+            clip = make_clip(features, piece.seconds, self._model.spec.rows)
+            self._encoded[piece] = self._model.network.encode(clip.to(self._model.device))
+        return self._encoded[piece]
+
+    def _locate(self, batch: Sequence[_Question], texts: Sequence[Text], top_k: int) -> tuple[Tensor, Tensor]:
+        """For each question, the (K, 4) start, end, logit and video of its windows, and its evidence of presence."""
         model = self._model
-        asked, row_scores = self._shortlist(text, top_k)
-        found, evidence = [], []
-        for piece, priors in asked:
-            queries = join_queries([text], [0], priors, words=model.settings.word_gru, device=model.device)
-            located = model.locate(model.network.ground(piece.encoded, queries), queries, piece.encoded.lengths, top_k)
-            logits = located.logits[0].cpu().double()
-            spans = piece.first + located.spans[0].cpu().double() * piece.rows / int(piece.encoded.lengths)
-            found.append(torch.column_stack([spans, logits, torch.full_like(logits, piece.video)])[logits.isfinite()])
-            evidence.append(located.evidence)
-        windows = self._merge(torch.cat(found), top_k)
-        familiarity = model.familiarity([text])
-        each = model.probability(torch.cat(evidence), familiarity, self._chances)
-        probability = None if each is None else float(each.max())
+        places = {piece: place for place, piece in enumerate(dict.fromkeys(question.piece for question in batch))}
+        clips = EncodedClips.join([self._encode(piece) for piece in places])
+        queries = join_queries(
+            [texts[question.text] for question in batch],
+            [places[question.piece] for question in batch],
+            [question.prior for question in batch if question.prior is not None],
+            words=model.settings.word_gru,
+            device=model.device,
+        )
+        located = model.locate(model.network.ground(clips, queries), queries, clips.lengths, top_k)
+        pieces = torch.tensor([question.piece for question in batch], dtype=torch.float64)
+        video, first, rows, _ = pieces.T[..., None, None]
+        spans = first + located.spans.cpu().double() * rows / clips.rows.shape[1]
+        logits = located.logits.cpu().double()[..., None]
+        return torch.cat([spans, logits, video.expand_as(logits)], 2), located.evidence
+
+    def _ranking(
+        self, answers: Sequence[tuple[Tensor, Tensor]], familiarity: Tensor, row_scores: Tensor | None, top_k: int
+    ) -> TrainedRanking:
+        found = torch.cat([windows for windows, _ in answers])
+        found = found[found[:, 2].isfinite()]
+        each = self._model.probability(torch.stack([evidence for _, evidence in answers]), familiarity, self._chances)
         return TrainedRanking(
-            [self._window(*window) for window in windows],
-            self._paint(torch.cat(found)) if row_scores is None else row_scores,
-            probability,
+            [self._window(*window) for window in self._merge(found, top_k)],
+            self._paint(found) if row_scores is None else row_scores,
+            None if each is None else float(each.max()),
             UNFAMILIAR if familiarity < 0 else NOT_IN_VIDEO,
             float(familiarity),
         )
-
-    def _shortlist(self, text: Text, top_k: int) -> tuple[list[tuple[_Piece, list[Prior]]], Tensor | None]:
-        """The pieces to read, each with the untrained search's answer if there is one, and its scores of the rows."""
-        if self._model.matcher is None or self._reel is None:
-            return [(piece, []) for piece in self._pieces], None
-        match = self._model.matcher.match(self._reel, text.vector, max(top_k, PRIOR_WINDOWS))
-        videos = match.video.unique().tolist()
-        priors = [prior_of(match, video, slice(*self._offsets[video : video + 2])) for video in videos]
-        return [(self._pieces[video], [prior]) for video, prior in zip(videos, priors, strict=True)], match.row_scores
 
     def _merge(self, found: Tensor, top_k: int) -> list[list[float]]:
         """The best of (N, 4) start, end, logit and video; pieces that overlap find the same moments."""

@@ -118,3 +118,18 @@ def test_training_learns_what_the_encoder_cannot_see(make_planted, tmp_path):
     found = [openvmr.predict(data.test, data.features, model=model) for model in (None, tmp_path / "model")]
     untrained, trained = (openvmr.evaluate(data.test, predictions) for predictions in found)
     assert untrained["R1@0.5"] < 40 and trained["R1@0.5"] > 80 and trained["AUROC"] > 75
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_a_row_gets_the_same_answer_alone_as_among_others(own, tiny_encoder, tmp_path, paired):
+    labels, store = own
+    settings = {"epochs": 1, "paired": paired, "text_encoder": tiny_encoder}
+    openvmr.train(labels, store, tmp_path / "model", settings=settings)
+
+    def predict(*sentences):
+        labels.write_text("\n".join(["video,start,end,sentence", *(f"day 1,,,{sentence}" for sentence in sentences)]))
+        found = openvmr.predict(labels, store, model=tmp_path / "model", top_k=2)
+        return [pytest.approx([*one.windows[0], one.presence, one.familiarity], rel=1e-4, abs=1e-6) for one in found]
+
+    sentences = ["a green dog", "the red bus appears", "grey"]
+    assert predict(*sentences) == [predict(sentence)[0].expected for sentence in sentences]

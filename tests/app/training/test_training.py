@@ -242,7 +242,7 @@ def test_a_checkpoint_of_this_version_opens_and_answers_as_it_did():
     rows = torch.arange(80.0).reshape(10, 8).sin()
     vector = scorer.model.familiarity.density.mean + torch.arange(16.0).cos() / 30
     searcher = scorer.prepare([footage(rows.numpy())], [Timeline(10, 20.0, 2.0)])
-    ranking = searcher.rank(Text(vector, 4), 1)
+    ranking = searcher.rank([Text(vector, 4)], 1)[0]
     best = ranking.windows[0]
     answer = [best.start, best.end, best.score, ranking.probability, ranking.familiarity]
     assert answer == pytest.approx(json.loads((folder / "answer.json").read_text()), rel=1e-3)
