@@ -1,5 +1,6 @@
 """Paired encoders: models that embed frames and sentences in one space."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,7 +14,7 @@ from torch.nn import functional as F
 from openvmr.errors import OpenVMRError
 from openvmr.media.defaults import DEFAULT_ENCODER
 from openvmr.media.device import best_device, fast_dtype
-from openvmr.media.hub import fetch_model
+from openvmr.media.hub import WEIGHTS, fetch_model
 from openvmr.media.siglip import SiglipText, SiglipVision, is_siglip2
 from openvmr.media.towers import TextTower, VisionTower
 from openvmr.media.wording import as_captions
@@ -21,6 +22,8 @@ from openvmr.media.wording import as_captions
 Tower = TypeVar("Tower")
 
 REMEMBERED_SENTENCES = 20_000
+_SETTINGS = ("config.json", "preprocessor_config.json")
+_VOCABULARY = "tokenizer.json or tokenizer.model or spiece.model or vocab.json or vocab.txt"
 
 
 class PairedEncoder(Protocol):
@@ -52,10 +55,12 @@ class PretrainedEncoder:
 
     @cached_property
     def revision(self) -> str:
-        weights = (self._folder / "model.safetensors").resolve()
-        if not Path(self.name).is_dir():
-            return self._folder.name  # The hub's commit.
-        return f"{weights.stat().st_size}-{weights.stat().st_mtime_ns}"
+        """Not the hub's commit, which changes with the model's card too."""
+        weights = self._folder / WEIGHTS
+        settings = zlib.crc32(b"".join((self._folder / name).read_bytes() for name in _SETTINGS))
+        if weights.is_symlink() and not Path(self.name).is_dir():
+            return f"{weights.readlink().name}-{settings}"  # The hub's cache names a file by its hash.
+        return f"{weights.stat().st_size}-{weights.stat().st_mtime_ns}-{settings}"
 
     @property
     def frame_size(self) -> int:
@@ -74,7 +79,8 @@ class PretrainedEncoder:
 
     @cached_property
     def _folder(self) -> Path:
-        return fetch_model(self.name, ("config.json", "model.safetensors", "preprocessor_config.json"))
+        vocabulary = "tokenizer.model" if self.name == DEFAULT_ENCODER else _VOCABULARY
+        return fetch_model(self.name, (*_SETTINGS, WEIGHTS, "tokenizer_config.json", vocabulary))
 
     @cached_property
     def _vision(self) -> SiglipVision | VisionTower:
@@ -88,7 +94,7 @@ class PretrainedEncoder:
         device = best_device()
         try:
             return tower(self._folder, device, fast_dtype(device))
-        except (ValueError, SafetensorError) as error:
+        except (ValueError, ImportError, SafetensorError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise OpenVMRError(f"could not load the model in {self._folder}: {cause}") from error
 

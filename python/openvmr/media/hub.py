@@ -8,30 +8,36 @@ from openvmr.errors import OpenVMRError
 
 logger = logging.getLogger(__name__)
 
-MODEL_FILES = ("*.json", "*.txt", "*.model", "model*.safetensors")
+WEIGHTS = "model.safetensors"
+_SMALL_FILES = ["*.json", "*.txt", "*.model"]
 
 
-def fetch_model(name: str, needs: Sequence[str] = ("config.json", "model.safetensors", "tokenizer.json")) -> Path:
+def fetch_model(name: str, needs: Sequence[str] = ("config.json", WEIGHTS, "tokenizer.json")) -> Path:
     """The folder that holds the model `name`, which is a folder itself or a name on the Hugging Face hub.
 
-    The network is not touched once every file in `needs` is in the local cache.
+    The network is not touched once every file in `needs` is in the local cache. "a or b" is met by either file.
     """
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        folder = _cached(name, needs) or _download(name)
-    if missing := [file for file in needs if not (folder / file).is_file()]:
+        cached = _cached(name)
+        folder = cached if cached and not _missing(cached, needs) else _download(name)
+    if missing := _missing(folder, needs):
         raise OpenVMRError(f"the model {name} has no {' and no '.join(missing)}")
     return folder
 
 
-def _cached(name: str, needs: Sequence[str]) -> Path | None:
+def _missing(folder: Path, needs: Sequence[str]) -> list[str]:
+    return [need for need in needs if not any((folder / file).is_file() for file in need.split(" or "))]
+
+
+def _cached(name: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        files = [try_to_load_from_cache(name, file) for file in needs]
+        config = try_to_load_from_cache(name, "config.json")
     except ValueError:
         raise OpenVMRError(f"the model {name} is neither a folder nor a name on the Hugging Face hub") from None
-    return Path(str(files[0])).parent if all(isinstance(file, str) for file in files) else None
+    return Path(config).parent if isinstance(config, str) else None
 
 
 def _download(name: str) -> Path:
@@ -39,7 +45,9 @@ def _download(name: str) -> Path:
 
     logger.info("Downloading %s (first use only)", name)
     try:
-        return Path(snapshot_download(name, allow_patterns=list(MODEL_FILES), ignore_patterns=["*/*"]))
+        # The weights come last, so that a download that was interrupted never looks complete.
+        snapshot_download(name, allow_patterns=_SMALL_FILES, ignore_patterns=["*/*"])
+        return Path(snapshot_download(name, allow_patterns=[WEIGHTS]))
     except Exception as error:  # The hub client passes on its HTTP library's errors, which share no base class.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise OpenVMRError(
