@@ -27,12 +27,15 @@ def embed_chunks(pictures: Iterable[np.ndarray], encoder: PairedEncoder) -> Iter
 
     with ThreadPoolExecutor(1) as decoder:
         upcoming = decoder.submit(decode)
+        previous: list[np.ndarray] = []
         while chunk := upcoming.result():
             upcoming = decoder.submit(decode)
-            frames = torch.from_numpy(np.stack(chunk))
-            distinct, source = _distinct(frames)
-            rows = torch.cat([encoder.embed_frames(batch) for batch in frames[distinct].split(_BATCH)])
+            if [*map(id, chunk)] != [*map(id, previous)]:  # Else one frame has stayed on screen throughout both.
+                frames = torch.from_numpy(np.stack(chunk))
+                distinct, source = _distinct(frames)
+                rows = torch.cat([encoder.embed_frames(batch) for batch in frames[distinct].split(_BATCH)])
             yield rows[source].half().numpy()
+            previous = chunk
 
 
 def _distinct(frames: Tensor) -> tuple[list[int], list[int]]:

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from openvmr.media.display import clock, printable
 from openvmr.media.video import Orientation, UnreadableVideo, open_video
 
 logger = logging.getLogger(__name__)
 
-MAX_HOURS = 500  # Past this, a timestamp is damaged.
+MAX_HOURS = 500
+MAX_ROWS = 1_000_000
+MAX_STILL_HOURS = 24  # From one frame to the next. Past this, a timestamp is damaged.
 _EPSILON = 1e-6  # Seconds. A frame that starts exactly at a sample is the one shown.
 _SLIVER = 0.25  # A tail under this share of a stride joins the row before it.
 
@@ -32,8 +35,7 @@ class Samples:
         shown: Any = None
         with open_video(self.path) as video:
             for time, frame in video.decode(max(0, row - 1) * self.stride, last_sample=self._last_sample):
-                if time > MAX_HOURS * 3600:
-                    raise UnreadableVideo(self.path, f"it runs past the limit of {MAX_HOURS} hours")
+                self._reach(time)
                 if shown is None:
                     shown, orientation = frame, Orientation.of(frame)  # type: ignore[arg-type]
                 due = self._rows_before(time) - row
@@ -41,13 +43,21 @@ class Samples:
                     yield from _repeat(orientation.picture(shown, self.size, self.size), due)
                     row += due
                 shown = frame
-                self.duration = max(self.duration, time)
             if shown is None:
                 raise UnreadableVideo(self.path, "none of its frames can be decoded")
-            self.duration = video.end_of(shown, self.duration)
+            end = video.end_of(shown, self.duration)
+            self._reach(end)
+            self.duration = end
             self._warn_if_cut_short(video.stated_seconds)
-            rows = max(1, math.ceil(min(self.duration, MAX_HOURS * 3600) / self.stride - _SLIVER))
+            rows = max(1, math.ceil(self.duration / self.stride - _SLIVER))
             yield from _repeat(orientation.picture(shown, self.size, self.size), rows - row)
+
+    def _reach(self, time: float) -> None:
+        _check_length(self.path, time, self.stride)
+        if time - max(self.duration, self.first_row * self.stride) > MAX_STILL_HOURS * 3600:
+            jump = f"from {clock(self.duration)} to {clock(time)}"
+            raise UnreadableVideo(self.path, f"its clock jumps {jump}; the limit is {MAX_STILL_HOURS} hours")
+        self.duration = max(self.duration, time)
 
     def _rows_before(self, time: float) -> int:
         return math.ceil((time - _EPSILON) / self.stride - 0.5)
@@ -57,7 +67,27 @@ class Samples:
 
     def _warn_if_cut_short(self, stated: float | None) -> None:
         if stated and self.duration < 0.9 * stated - self.stride:
-            logger.warning("%s: the pictures end at %.0f s of a stated %.0f s", self.path, self.duration, stated)
+            name = printable(self.path)
+            logger.warning("%s: the pictures end at %.0f s of a stated %.0f s", name, self.duration, stated)
+
+
+def expected_seconds(path: Path, stride: float) -> float:
+    """The length by the header, or 0. One past the limits is refused at once, if the timestamps bear it out."""
+    with open_video(path) as video:
+        seconds = video.stated_seconds or 0.0
+        if seconds > min(MAX_HOURS * 3600, MAX_ROWS * stride):
+            seconds = 0.0
+            for time in video.times():
+                _check_length(path, time, stride)
+                seconds = max(seconds, time)
+        return seconds
+
+
+def _check_length(path: Path, seconds: float, stride: float) -> None:
+    if seconds > MAX_HOURS * 3600:
+        raise UnreadableVideo(path, f"it runs past the limit of {MAX_HOURS} hours")
+    if seconds > MAX_ROWS * stride:
+        raise UnreadableVideo(path, f"it takes over {MAX_ROWS:,} frames at a stride of {stride:g} s; use a longer one")
 
 
 def _repeat(picture: np.ndarray, times: int) -> Iterator[np.ndarray]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import logging
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,15 +14,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from openvmr.errors import OpenVMRError
+from openvmr.media.display import printable
+from openvmr.media.hdr import HDR_TRANSFERS, tone_map
 from openvmr.media.packets import needed_packets
 
 if TYPE_CHECKING:
     from av import AudioFrame, Packet, VideoFrame
     from av.container import InputContainer
 
+logger = logging.getLogger(__name__)
+
+MAX_PIXELS = 100_000_000  # Of one frame; 8K has a third of that.
+
 # FFmpeg also "decodes" text, single pictures, and playlists that point at other files.
 _NOT_VIDEO = ("tty", "image2", "_pipe", "concat", "hls", "dash")
 _SCALING: Any = 0x2 | 0x2000 | 0x40000  # Bilinear, full chroma, exact rounding: as near to Pillow as FFmpeg comes.
+_LEAST_SKIP = 1024  # Bytes; it bounds how often FFmpeg may ask to be called again.
 _LARGEST_GAP = 10.0  # In a transport stream, a longer jump is a new clock rather than a pause (FFmpeg's own rule).
 
 
@@ -52,7 +61,9 @@ class Orientation:
         """The frame as upright (height, width, 3) uint8 RGB."""
         if self.transpose:
             width, height = height, width
-        pixels = frame.reformat(width, height, "rgb24", interpolation=_SCALING).to_ndarray()
+        is_hdr = frame.color_trc in HDR_TRANSFERS
+        pixels = frame.reformat(width, height, "gbrp16le" if is_hdr else "rgb24", interpolation=_SCALING).to_ndarray()
+        pixels = tone_map(pixels, frame.color_trc) if is_hdr else pixels
         pixels = pixels.swapaxes(0, 1) if self.transpose else pixels
         return np.ascontiguousarray(pixels[:: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1])
 
@@ -72,6 +83,9 @@ class Video:
         if self.stream.codec_context is None:
             raise UnreadableVideo(path, "not a readable video (its codec is unknown)")
         self.stream.codec_context.thread_type = "AUTO"
+        self.stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+        if (pixels := self.stream.codec_context.width * self.stream.codec_context.height) > MAX_PIXELS:
+            raise UnreadableVideo(path, f"its frames have {pixels:,} pixels; the limit is {MAX_PIXELS:,}")
         self.frame_seconds = 1 / float(self.stream.guessed_rate or 25)
         self._origin = (container.start_time or 0) / 1e6
         self._clock_jumps = bool(container.format.flags & (Flags.ts_discont.value | Flags.no_timestamps.value))
@@ -79,7 +93,13 @@ class Video:
     @property
     def stated_seconds(self) -> float | None:
         """The length in the header, which may be absent or wrong."""
-        return self.container.duration / 1e6 if self.container.duration else None
+        return self.container.duration / 1e6 if (self.container.duration or 0) > 0 else None
+
+    @property
+    def sound(self) -> Any:
+        """The audio stream that a player would choose, or None."""
+        playable = [stream for stream in self.container.streams.audio if stream.codec_context]
+        return best if (best := self.container.streams.best("audio")) in playable else next(iter(playable), None)
 
     def end_of(self, last: VideoFrame, time: float) -> float:
         """When the last frame, shown at `time`, leaves the screen. A long stay counts only if the header agrees."""
@@ -112,19 +132,43 @@ class Video:
                     expected = time + self.frame_seconds
                 yield time, frame
 
+    def times(self) -> Iterator[float]:
+        """The frames' times in stored order, without decoding them."""
+        return filter(math.isfinite, map(self._shown_at, self._packets([self.stream], 0.0)))
+
     def _packets(self, streams: list[Any], start: float) -> Iterator[Packet]:
         if self._clock_jumps:  # Seeking by time is meaningless there, so pass over packets instead.
-            return self._from_key_frame(self._on_one_clock(self.container.demux(streams)), start)
+            return self._from_key_frame(self._on_one_clock(self._demux(streams)), start)
         margin = 0.0
         while start > 0:  # Some containers land after the time asked for.
             target = max(0.0, start - margin)
             self.container.seek(int((target + self._origin) / self.stream.time_base), stream=self.stream)
-            packets = self.container.demux(streams)
+            packets = self._demux(streams)
             first = next(packet for packet in packets if packet.stream is self.stream)
             if target == 0 or (first.is_keyframe and self._shown_at(first) <= start):
                 return itertools.chain([first], packets)
             margin = 2 * margin + 1
-        return self.container.demux(streams)
+        return self._demux(streams)
+
+    def _demux(self, streams: list[Any]) -> Iterator[Packet]:
+        """The packets as far as they can be read, then an empty one for each stream, which drains its decoder."""
+        import av
+
+        for _ in range(self.container.size // _LEAST_SKIP + 1):
+            try:
+                yield from self.container.demux(streams)
+                return
+            except av.error.BlockingIOError:  # It passed over a blank stretch, as recorders leave, and can go on.
+                continue
+            except av.InvalidDataError:
+                logger.warning("%s is damaged, and is read only as far as the damage", printable(self.path))
+                break
+            except IndexError:  # PyAV 17, after the last packet, if a stream began in mid-file.
+                return
+        for stream in streams:
+            packet = av.Packet()
+            packet.stream = stream
+            yield packet
 
     def _shown_at(self, packet: Packet) -> float:
         return float("inf") if packet.pts is None else float(packet.pts * packet.time_base) - self._origin
@@ -176,8 +220,9 @@ def open_video(path: Path) -> Iterator[Video]:
 
     # Before 19, PyAV fails on tags that are not UTF-8 unless told otherwise, and Python 3.10 cannot have 19.
     tags: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+    options = {"protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
     try:
-        with av.open(path.absolute(), options={"protocol_whitelist": "file"}, **tags) as container:
+        with av.open(path.absolute(), options=options, **tags) as container:
             yield Video(path, container)
     except av.FFmpegError as error:
         if error.filename not in (None, "<none>", str(path.absolute())) and isinstance(error, OSError):

@@ -141,6 +141,28 @@ def test_a_file_cut_short_is_read_as_far_as_it_goes(colour_video, caplog):
     assert "of a stated 120 s" in caplog.text
 
 
+def test_blank_stretches_of_a_recording_are_passed_over(colour_video):
+    path, blank = colour_video("recorder.ts", 20, RED), bytes(188 * 2000)
+    whole, middle = path.read_bytes(), path.stat().st_size // 376 * 188
+    path.write_bytes(whole[:middle] + blank + whole[middle:] + blank)
+    assert red_rows(path) == ([3, 4, 5], pytest.approx(20, abs=0.25))
+
+
+def test_a_file_is_read_as_far_as_damage_that_stops_ffmpeg(colour_video, caplog):
+    path = colour_video("a.y4m", 20, RED, codec="rawvideo")
+    path.write_bytes(path.read_bytes().replace(b"FRAME", b"WRONG").replace(b"WRONG", b"FRAME", 70))
+    assert red_rows(path) == ([3, 4, 5], pytest.approx(14))
+    assert "read only as far as the damage" in caplog.text
+
+
+def test_a_stream_may_begin_in_mid_file(colour_video):
+    path = colour_video("a.flv", 120, RED)
+    sound = b"\x08\x00\x00\x05\x01\xd4\xc0" + bytes(4) + b"\x32" + bytes(4) + b"\x00\x00\x00\x10"  # One tag of PCM.
+    path.write_bytes(path.read_bytes() + sound)
+    for _ in range(20):  # PyAV 17 fails on it by chance.
+        assert red_rows(path)[0] == [3, 4, 5]
+
+
 def test_other_kinds_of_file_are_not_videos(tmp_path, colour_video):
     (tmp_path / "notes.txt").write_text("Some notes.\n" * 500)
     (tmp_path / "list.mp4").write_text(f"ffconcat version 1.0\nfile {colour_video('real.mp4', 4).name}\n")
@@ -165,7 +187,9 @@ def test_damage_gives_pictures_or_a_named_cause(colour_video, name):
             damaged[rng.randrange(len(whole))] = rng.randrange(256)
         path.write_bytes(damaged)
         try:
-            outcomes.add(next(iter(Samples(path, 2.0, 16))).shape)
+            outcomes.update(picture.shape for picture in Samples(path, 2.0, 16))
+            thumbnail(path, 5)
+            write_clip(path, 4, 6, path.with_name("clip.mp4"), preview=True)
         except UnreadableVideo as error:
             assert name in str(error)
     assert outcomes == {(16, 16, 3)}
