@@ -30,6 +30,14 @@ class Description:
     duration: float
 
 
+class Unwritable(OpenVMRError):
+    def __init__(self, error: OSError) -> None:
+        super().__init__(
+            f"cannot write to the cache in {cache_folder()}: {error.strerror}. What is indexed so far is kept; "
+            "make room there, or set OPENVMR_CACHE to another folder"
+        )
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("OPENVMR_CACHE") or user_cache_path("openvmr")).expanduser()
 
@@ -70,7 +78,7 @@ def write_rows(path: Path, rows: np.ndarray, about: Description) -> None:
         with atomic_write(path) as partial:
             partial.write_bytes(save({"rows": rows}, {"about": text, "checksum": _checksum(rows, text)}))
     except OSError as error:
-        raise unwritable(error) from error
+        raise Unwritable(error) from error
 
 
 def read_rows(path: Path) -> tuple[np.ndarray, Description] | None:
@@ -83,13 +91,6 @@ def read_rows(path: Path) -> tuple[np.ndarray, Description] | None:
     if metadata.get("checksum") != _checksum(rows, metadata.get("about", "")):
         return None
     return rows, Description(**json.loads(metadata["about"]))
-
-
-def unwritable(error: OSError) -> OpenVMRError:
-    return OpenVMRError(
-        f"cannot write to the cache in {cache_folder()}: {error.strerror}. What is indexed so far is kept; "
-        "make room there, or set OPENVMR_CACHE to another folder"
-    )
 
 
 def list_entries() -> list[tuple[Description, int]]:

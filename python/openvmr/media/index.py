@@ -2,7 +2,6 @@
 
 import logging
 import math
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,13 +11,13 @@ import torch
 from torch import Tensor
 
 from openvmr.errors import OpenVMRError
-from openvmr.media import cache
+from openvmr.media import cache, unfinished
 from openvmr.media.embedding import CHUNK_ROWS, embed_chunks
 from openvmr.media.encoder import PairedEncoder
 from openvmr.media.files import Skipped
 from openvmr.media.progress import Progress
-from openvmr.media.sampling import Samples
-from openvmr.media.video import UnreadableVideo, open_video
+from openvmr.media.sampling import Samples, expected_seconds
+from openvmr.media.video import UnreadableVideo
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +49,7 @@ class Indexer:
 
     def __call__(self, videos: Sequence[Path]) -> Iterator[IndexedVideo | Skipped]:
         """One result per video, as each is ready: those in the cache first, those that another process holds last."""
+        unfinished.sweep()
         pending: list[tuple[Path, Path, float]] = []
         for video in videos:
             try:
@@ -57,7 +57,7 @@ class Indexer:
                 if ready := self._read(video, entry):
                     yield ready
                 else:
-                    pending.append((video, entry, _stated_seconds(video)))
+                    pending.append((video, entry, expected_seconds(video, self.stride)))
             except UnreadableVideo as error:
                 yield Skipped(video, error.cause)
         if pending:
@@ -65,25 +65,17 @@ class Indexer:
                 yield from self._build_all(pending, wait=False)
 
     def _build_all(self, pending: list[tuple[Path, Path, float]], wait: bool) -> Iterator[IndexedVideo | Skipped]:
-        from filelock import FileLock, Timeout
-
         held_elsewhere = []
         for video, entry, seconds in pending:
             try:
-                entry.parent.mkdir(parents=True, exist_ok=True)
-                lock = FileLock(entry.with_suffix(".lock")).acquire(blocking=wait)
-            except Timeout:
+                with unfinished.claim(entry, wait) as parts, self.progress.video(video, seconds):
+                    result = self._read(video, entry) or self._build(video, entry, parts)
+            except UnreadableVideo as error:
+                yield Skipped(video, error.cause)
+            except unfinished.Busy:
                 held_elsewhere.append((video, entry, seconds))
-                continue
-            except OSError as error:
-                raise cache.unwritable(error) from error
-            result: IndexedVideo | Skipped
-            with lock, self.progress.video(video, seconds):
-                try:
-                    result = self._read(video, entry) or self._build(video, entry)
-                except UnreadableVideo as error:
-                    result = Skipped(video, error.cause)
-            yield result
+            else:
+                yield result
         if held_elsewhere:
             logger.info("Waiting for another process that is indexing %s", held_elsewhere[0][0])
             yield from self._build_all(held_elsewhere, wait=True)
@@ -99,9 +91,8 @@ class Indexer:
         stored = cache.read_rows(entry)
         return IndexedVideo(video, torch.from_numpy(stored[0]), self.stride, stored[1].duration) if stored else None
 
-    def _build(self, video: Path, entry: Path) -> IndexedVideo:
+    def _build(self, video: Path, entry: Path, parts: Path) -> IndexedVideo:
         """Each full chunk is saved as a part, from which a later run goes on; at the end the parts are joined."""
-        parts = entry.with_suffix(".parts")
         about = cache.Description(str(video.absolute()), self.encoder.name, self.stride, duration=math.nan)
         chunks: list[np.ndarray] = []
         while stored := cache.read_rows(parts / str(len(chunks))):
@@ -114,11 +105,6 @@ class Indexer:
             chunks.append(chunk)
             self.progress.advance(len(chunk) * self.stride)
         rows = np.concatenate(chunks)
-        cache.write_rows(entry, rows, replace(about, duration=samples.duration))
-        shutil.rmtree(parts, ignore_errors=True)
+        cache.write_rows(parts / "whole", rows, replace(about, duration=samples.duration))
+        (parts / "whole").replace(entry)  # Written there, so that whatever a kill leaves goes with the parts.
         return IndexedVideo(video, torch.from_numpy(rows), self.stride, samples.duration)
-
-
-def _stated_seconds(path: Path) -> float:
-    with open_video(path) as video:
-        return video.stated_seconds or 0.0

@@ -42,8 +42,10 @@ class Progress:
         """Count the video at its stated length in the end, however much of it was decoded."""
         done, total, self.current = self.done, self.total, path
         self._draw()
-        yield
-        self.done, self.total = done + seconds, total
+        try:
+            yield
+        finally:
+            self.done, self.total = done + seconds, total
 
     def resume(self, seconds: float) -> None:
         """Count work that an earlier run did."""

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import torch
 
 import openvmr
 from openvmr.formats.stores import FeatureStore
-from openvmr.media import cache
+from openvmr.media import cache, unfinished
 from openvmr.media.embedding import CHUNK_ROWS, embed_chunks
 from openvmr.media.index import Indexer
 from openvmr.media.progress import Progress
@@ -26,6 +27,14 @@ STRIPES = {"red": [(start, start + 6) for start in range(0, 200, 20)], "blue": [
 
 def rows_of(encoder, *videos, progress=None):
     return [result.rows for result in Indexer(encoder, 2.0, progress)(videos)]
+
+
+def litter():
+    return [
+        path.name
+        for path in cache.index_folder().rglob("*")
+        if not path.match("frame-index/[0-9a-f]*.safetensors") and path.name != "unfinished"
+    ]
 
 
 def test_a_killed_run_goes_on_from_inside_the_video(colours, colour_video, tmp_path, monkeypatch):
@@ -54,9 +63,32 @@ openvmr.index({str(tmp_path)!r}, encoder="colours")
 
     resumed = rows_of(colours, *videos)
     assert colours.frames_embedded == 3 + 1 + 1  # The last two chunks of the second video, and the third video.
-    assert not list(cache.index_folder().glob("*.parts"))
+    assert not litter()
     monkeypatch.setenv("OPENVMR_CACHE", str(tmp_path / "fresh"))
     assert all(map(torch.equal, resumed, rows_of(colours, *videos)))
+
+
+def test_what_no_run_will_use_is_swept_away(colours, colour_video):
+    rows_of(colours, path := colour_video("a.mp4", 10))
+    (entry,) = cache.index_folder().glob("*.safetensors")
+    work = cache.index_folder() / "unfinished"
+    for name in (entry.stem, "abandoned", "recent"):
+        (work / name).mkdir()
+        (work / name / f".partial of {name}").touch()
+    os.utime(work / "abandoned", (0, 0))
+    (work / "killed.lock").touch()
+    with unfinished.claim(entry.with_stem("running")):
+        rows_of(colours, path)
+        assert sorted(litter()) == [".partial of recent", "recent", "running.lock"]
+
+
+def test_a_stored_index_of_version_1_is_found_and_searched(colours, tmp_path):
+    stored = shutil.copytree(Path(__file__).parent / "index-v1", tmp_path / "stored")
+    os.utime(stored / "red.mp4", ns=(0, 1_700_000_000_000_000_000))  # Git does not keep it.
+    (stored / "frame-index").rename(cache.index_folder())
+    (moment,) = openvmr.find(stored / "red.mp4", "red").moments
+    assert (moment.start, moment.end, colours.frames_embedded) == (4, 8, 0)
+    assert [about for about, _ in cache.list_entries()] == [cache.Description("red.mp4", "colours", 2.0, 11.0)]
 
 
 def test_a_changed_file_or_setting_is_indexed_again(colours, colour_video):
@@ -121,7 +153,7 @@ def test_a_full_disk_is_an_error_that_damages_nothing(colours, colour_video, com
     assert status == 2
     assert "No space left on device" in errors
     assert "OPENVMR_CACHE" in errors
-    assert {path: path.read_bytes() for path in cache.index_folder().iterdir() if path.suffix != ".lock"} == kept
+    assert {path: path.read_bytes() for path in cache.index_folder().rglob("*") if path.is_file()} == kept
     assert openvmr.find(tmp_path, "red").present
 
 
