@@ -60,7 +60,7 @@ Videos = Annotated[Collection, Depends(_collection)]
 
 
 def _video(videos: Videos, key: str) -> IndexedVideo:
-    video = videos.results.get(key)
+    video = videos.result(key)
     if not isinstance(video, IndexedVideo) or not video.video.is_file():
         raise HTTPException(404, "no such indexed video")
     return video

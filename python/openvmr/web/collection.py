@@ -36,8 +36,8 @@ class Collection:
         self._scorer = scorer
         self._indexer = Indexer(load_encoder(scorer.encoder), scorer.stride, self.progress)
         self._stamps: set[tuple[Path, object]] = set()
-        self._results: dict[str, IndexedVideo | Skipped] = {}  # Replaced, never changed, so readers need no lock.
-        self._library: tuple[object, Library] | None = None
+        self._results: dict[str, IndexedVideo | Skipped] = {}
+        self._library: tuple[object, int, Library] | None = None
         self._worker = threading.Thread()
         self._searching = threading.Lock()
         self.refresh()
@@ -48,8 +48,11 @@ class Collection:
 
     @property
     def results(self) -> dict[str, IndexedVideo | Skipped]:
-        """The files dealt with so far, by id."""
-        return self._results
+        """The files dealt with so far, by id. A copy, since the worker goes on adding to them."""
+        return self._results.copy()
+
+    def result(self, key: str) -> IndexedVideo | Skipped | None:
+        return self._results.get(key)
 
     def refresh(self) -> None:
         """Forget the files that changed or went, and start indexing the new ones."""
@@ -74,20 +77,21 @@ class Collection:
         with self._searching:
             failure = self.error
             self.refresh()
-            results = self._results
+            results = self.results
             if len(results) < self.total and not any(isinstance(result, IndexedVideo) for result in results.values()):
                 raise OpenVMRError(failure) if failure else NotReady("no video is indexed yet")
             return self._library_of(results).find(sentence, top, threshold), len(results) == self.total
 
     def _library_of(self, results: dict[str, IndexedVideo | Skipped]) -> Library:
-        if self._library is None or self._library[0] is not results:
-            self._library = results, Library(self._scorer, results.values())
-        return self._library[1]
+        """Between two changes of the folder, results are only ever added."""
+        if self._library is None or self._library[0] is not self._stamps or self._library[1] != len(results):
+            self._library = self._stamps, len(results), Library(self._scorer, results.values())
+        return self._library[2]
 
     def _index(self, videos: Sequence[Path]) -> None:
         try:
             for result in self._indexer(videos):
-                self._results = self._results | {video_id(result.video): result}
+                self._results[video_id(result.video)] = result
             if any(isinstance(result, IndexedVideo) for result in self._results.values()):
                 self._library_of(self._results).find("warm up")  # So that the first real query is quick too.
         except (OpenVMRError, OSError) as error:

@@ -31,7 +31,7 @@ async function jump(start, end = Infinity) {
   [wanted, stopAt] = [start, end];
   element("playing").textContent = video.name;
   if (unplayable.has(video.id)) {
-    const next = { start, end: Math.min(start + PIECE_SECONDS, video.duration) };
+    const next = { start, end: Math.min(start + PIECE_SECONDS, end, video.duration) };
     player.pause();
     element("playing").textContent = `${video.name} (converting for the browser…)`;
     const clip = await get(`videos/${video.id}/preview`, next).then((response) => response.blob(), (error) => error);
