@@ -14,6 +14,7 @@ from openvmr_ext._registry import dense
 FORMULAS = {"sum": 0, "hull": 1, "chain": 2, "chain_swapped": 3, "padded": 4, "floored": 5, "hull_narrowed": 6}
 DECAYS = {"remove": 0, "linear": 1, "gaussian": 2, "zero": 3}
 MAX_SPANS = 10_000_000
+MIN_SIGMA = 1e-30  # the kernels multiply by its reciprocal, which must be finite in float32
 
 _INTEGERS = (torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
 
@@ -94,8 +95,8 @@ def check_rule(op: str, threshold: float, decay: str, sigma: float, min_score: f
     check_choice(op, "formula", formula, FORMULAS)
     if math.isnan(threshold) or math.isnan(min_score):
         raise ValueError(f"{op}: threshold is {threshold} and min_score is {min_score}, expected numbers.")
-    if decay == "gaussian" and not sigma > 0:
-        raise ValueError(f"{op}: sigma is {sigma}, expected a number above 0.")
+    if decay == "gaussian" and not sigma >= MIN_SIGMA:
+        raise ValueError(f"{op}: sigma is {sigma}, expected {MIN_SIGMA} or more.")
 
 
 def check_size(op: str, n: int, top_k: int) -> None:

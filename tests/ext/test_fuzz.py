@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from openvmr_ext import reference
 from openvmr_ext.iou import MEASURES
-from openvmr_ext.nms import DECAYS, FORMULAS
+from openvmr_ext.nms import DECAYS, FORMULAS, MIN_SIGMA
 from openvmr_ext.pu import REDUCTIONS
 from tests.ext.conftest import BACKENDS
 from tests.ext.samples import grid_spans, random_flow, random_spans, strided
@@ -108,7 +108,7 @@ def fuzz_nms(draw):
     expected = reference.nms(spans, scores, top_k, threshold, labels, valid)[0]
     assert_close(draw.call(OPS.temporal_nms, spans, scores, threshold, top_k, labels, valid), expected, **EXACT)
 
-    decay, sigma = draw.choice(list(DECAYS)), draw.choice([0.5, 0.5, 1e-3, 1e-40, 1e-320, 1e300, math.inf])
+    decay, sigma = draw.choice(list(DECAYS)), draw.choice([0.5, 0.5, 1e-3, MIN_SIGMA, 1e300, math.inf])
     min_score, slope = (
         draw.choice([-math.inf, -math.inf, 0, 0.2, -3, math.inf]),
         draw.choice([0, 0, 0.01, -0.01, 1e300]),

@@ -186,8 +186,9 @@ def test_errors_show_what_was_received(change, error, message):
 
 def test_bad_settings_and_sizes_are_refused():
     spans, scores = torch.zeros(1, 1, 2), torch.zeros(1, 1)
-    with pytest.raises(ValueError, match="sigma is 0"):
-        soft_nms(spans, scores, 1, sigma=0)
+    for sigma in 0.0, 1e-40, math.nan:
+        with pytest.raises(ValueError, match=f"sigma is {sigma}"):
+            soft_nms(spans, scores, 1, sigma=sigma)
     with pytest.raises(ValueError, match="method is 'gauss'"):
         soft_nms(spans, scores, 1, method="gauss")
     with pytest.raises(ValueError, match="above the limit"):
