@@ -15,7 +15,9 @@ def length(a: Tensor) -> Tensor:
 
 
 def intersection(a: Tensor, b: Tensor) -> Tensor:
-    return (torch.minimum(a[..., 1], b[..., 1]) - torch.maximum(a[..., 0], b[..., 0])).clamp(min=0)
+    """Spans that just touch get the gradient of an overlap. With `clamp`, that would depend on torch's version."""
+    overlap = torch.minimum(a[..., 1], b[..., 1]) - torch.maximum(a[..., 0], b[..., 0])
+    return overlap.masked_fill(overlap < 0, 0)
 
 
 def hull(a: Tensor, b: Tensor) -> Tensor:

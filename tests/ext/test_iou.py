@@ -46,6 +46,11 @@ def test_known_values(device):
     assert generalized_temporal_iou(a, b)[0].tolist() == [0.25, -0.5, 0]
 
 
+def test_spans_that_just_touch_get_the_gradient_of_an_overlap(device):
+    a, b = torch.tensor([[0.0, 2.0]], device=device, requires_grad=True), torch.tensor([[2.0, 4.0]], device=device)
+    assert torch.autograd.grad(temporal_iou(a, b), a)[0].tolist() == [[0, 0.25]]
+
+
 @pytest.mark.parametrize("measure", MEASURES)
 @pytest.mark.parametrize("paired", [False, True])
 def test_gradcheck(device, measure, paired):
