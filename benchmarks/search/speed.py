@@ -34,14 +34,19 @@ SENTENCES = [
 ]
 
 
+# A child's peak memory starts at its parent's, so a small process stands between.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def run(*command: object) -> tuple[float, float]:
     """Seconds and peak megabytes."""
-    began = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"failed: {command}")
-    return time.perf_counter() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    seconds, peak = subprocess.check_output([sys.executable, "-c", _LAUNCHER, *map(str, command)]).split()
+    return float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def compare(title: str, ours: float, **others: float) -> None:
