@@ -22,6 +22,7 @@ from openvmr.formats.text import (
     as_positive,
     as_unicode,
     as_video,
+    collector_paused,
     located,
     numbered_lines,
     only_json,
@@ -96,6 +97,7 @@ def _listed_names(text: str) -> list[str]:
     return bare if len(bare) == len(names) and len(set(bare)) == len(set(names)) else names
 
 
+@collector_paused()
 def read_actions(
     paths: Paths,
     subset: str,

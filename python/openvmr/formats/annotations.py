@@ -14,7 +14,7 @@ from openvmr.errors import OpenVMRError
 from openvmr.formats import tables
 from openvmr.formats.atomic import write_text
 from openvmr.formats.layouts import Window, note_duration, read_entries, sheet_durations
-from openvmr.formats.text import as_video, located, only_json, read_text
+from openvmr.formats.text import as_video, collector_paused, located, only_json, read_text
 from openvmr.formats.times import parse_time
 
 logger = logging.getLogger(__name__)
@@ -48,6 +48,7 @@ def as_paths(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
 
 
+@collector_paused()
 def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, clip: bool = True) -> list[Annotation]:
     """Read one or several files of any layout. Rows without a qid are numbered from 0, on through the files.
 

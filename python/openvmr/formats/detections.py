@@ -13,7 +13,7 @@ from openvmr.errors import OpenVMRError
 from openvmr.formats.actions import as_label, suggest_label
 from openvmr.formats.atomic import atomic_write
 from openvmr.formats.layouts import as_window
-from openvmr.formats.text import as_flag, as_list, as_number, as_object, located, read_json
+from openvmr.formats.text import as_flag, as_list, as_number, as_object, collector_paused, located, read_json
 
 VERSION = "1.0"
 
@@ -103,6 +103,7 @@ def write_detections(path: str | Path, videos: Mapping[str, Detections], about: 
         file.write("\n}}\n")
 
 
+@collector_paused()
 def read_detections(path: str | Path, classes: Sequence[str]) -> dict[str, Detections]:
     """Each video's detections in the file's order. Every label must be one of `classes`."""
     with located(path):

@@ -17,6 +17,7 @@ from openvmr.formats.text import (
     as_object,
     as_time,
     as_video,
+    collector_paused,
     json_records,
     located,
     read_text,
@@ -85,6 +86,7 @@ def _prediction(record: dict[str, Any]) -> Prediction:
     )
 
 
+@collector_paused()
 def read_predictions(path: str | Path) -> list[Prediction]:
     with located(path) as at:
         predictions = []

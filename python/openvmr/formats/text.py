@@ -1,10 +1,12 @@
 """Text and JSON as the readers need them, with errors that name the file and the place."""
 
+import gc
 import json
 import math
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -36,6 +38,18 @@ def read_text(path: str | Path) -> str:
             f'{path} is not UTF-8 text. Save text as UTF-8, and a workbook (.xlsx, .ods, .numbers) as "CSV UTF-8".'
         ) from None
     return "".join(pieces)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and searching them for some as they pile up would double a reader's time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
