@@ -1,12 +1,14 @@
 """Cut a span or a still out of a video, in a form that any browser plays."""
 
 import io
+import tempfile
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from openvmr.formats.atomic import atomic_write
 from openvmr.media.filters import Filters
+from openvmr.media.hdr import HDR_TRANSFERS, tone_map_filter
 from openvmr.media.video import Orientation, UnreadableVideo, Video, open_video
 
 _TICKS = 90_000
@@ -43,11 +45,12 @@ def write_clip(path: Path, start: float, end: float, out: Path, *, preview: bool
 
     with (
         atomic_write(out) as partial,
+        tempfile.TemporaryDirectory(prefix="openvmr-") as scratch,
         open_video(path) as video,
         av.open(partial, "w", "mp4", {"movflags": "faststart"}) as container,
     ):
         source = video.sound
-        pictures = _Pictures(video, container, preview)
+        pictures = _Pictures(video, container, preview, Path(scratch))
         sound = source and _Sound(container, end - start)
         heard_all = not sound
         for time, frame in video.decode(max(0.0, start - _SOUND_LAG) if sound else start, sound=source):
@@ -73,7 +76,7 @@ def write_clip(path: Path, start: float, end: float, out: Path, *, preview: bool
 class _Pictures:
     """Encodes upright pictures at their own times. The latest is held back until it is known how long it lasts."""
 
-    def __init__(self, video: Video, container: Any, preview: bool) -> None:
+    def __init__(self, video: Video, container: Any, preview: bool, scratch: Path) -> None:
         self._video, self._container, self._longest = video, container, 960 if preview else None
         options = {"preset": "ultrafast", "crf": "26"} if preview else {"preset": "veryfast", "crf": "18"}
         self._stream = container.add_stream(
@@ -81,7 +84,7 @@ class _Pictures:
         )
         self._codec = self._stream.codec_context
         self._codec.time_base, self._codec.thread_type = Fraction(1, _TICKS), "AUTO"
-        self._filters = Filters(self._describe)
+        self._filters, self._scratch = Filters(self._describe), scratch
         self._held: Any = None
         self._written = -1
         self._held_at = 0.0
@@ -94,8 +97,9 @@ class _Pictures:
         if not self.begun:
             codec, self._orientation = self._codec, Orientation.of(frame)
             codec.width, codec.height = self._video.upright_size(frame, self._longest)
-            codec.colorspace = _matrix(frame)
-            codec.color_primaries, codec.color_trc = frame.color_primaries, frame.color_trc  # So HDR stays HDR.
+            tags = _matrix(frame), frame.color_primaries, frame.color_trc
+            is_hdr = frame.color_trc in HDR_TRANSFERS
+            codec.colorspace, codec.color_primaries, codec.color_trc = 3 * [_BT709] if is_hdr else tags
         self._held, self._held_at = frame, time
 
     def add(self, frame: Any, time: float) -> None:
@@ -112,9 +116,13 @@ class _Pictures:
     def _describe(self, frame: Any) -> list[str]:
         codec, turn = self._codec, self._orientation
         size = f"{codec.height}:{codec.width}" if turn.transpose else f"{codec.width}:{codec.height}"
+        tone = []
+        if frame.color_trc in HDR_TRANSFERS:
+            tone = [f"scale={size}:flags=bilinear", "format=gbrp10le", tone_map_filter(frame.color_trc, self._scratch)]
         return [
             f"setparams=colorspace={_matrix(frame)}:color_primaries=unknown:color_trc=unknown",
             *["bwdif=mode=send_frame"] * frame.interlaced_frame,
+            *tone,
             f"scale={size}:flags=bilinear:out_color_matrix={codec.colorspace}:out_range=tv",
             "format=yuv420p",
             *["transpose=cclock_flip"] * turn.transpose,

@@ -1,5 +1,6 @@
 """FFmpeg's filters, over frames whose format may change on the way, as in a recording of television."""
 
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -44,6 +45,8 @@ def _source(frame: Any) -> str:
 def _graph(source: str, *filters: str) -> Any:
     from av.filter import Graph
 
-    graph, sink = Graph(), f"{source.partition('=')[0]}sink"
-    graph.link_nodes(*(graph.add(*text.split("=", 1)) for text in (source, *filters, sink))).configure()
+    graph: Any = Graph()
+    nodes = (text.partition("=") for text in (source, *filters, f"{source.partition('=')[0]}sink"))
+    # As bytes, since PyAV 17 refuses a path that is not ASCII.
+    graph.link_nodes(*(graph.add(name, os.fsencode(arguments) or None) for name, _, arguments in nodes)).configure()
     return graph

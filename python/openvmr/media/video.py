@@ -93,7 +93,7 @@ class Video:
     @property
     def stated_seconds(self) -> float | None:
         """The length in the header, which may be absent or wrong."""
-        return self.container.duration / 1e6 if (self.container.duration or 0) > 0 else None
+        return max(0, self.container.duration or 0) / 1e6 or None
 
     @property
     def sound(self) -> Any:
@@ -154,7 +154,7 @@ class Video:
         """The packets as far as they can be read, then an empty one for each stream, which drains its decoder."""
         import av
 
-        for _ in range(self.container.size // _LEAST_SKIP + 1):
+        for _ in range((self.container.size or 0) // _LEAST_SKIP + 1):
             try:
                 yield from self.container.demux(streams)
                 return

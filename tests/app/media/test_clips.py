@@ -65,7 +65,9 @@ def test_a_clip_of_untagged_hd_is_tagged_as_players_guess(tmp_path):
         (18, (0.7087, 0.2666, 0.1298), (239, 0, 0)),  # BT.2111's bar of BT.709 red.
     ],
 )
-def test_hdr_is_seen_in_its_true_colours(tmp_path, transfer, signal, expected):
+def test_hdr_is_seen_in_its_true_colours(tmp_path, monkeypatch, transfer, signal, expected):
+    (scratch := tmp_path / "Zoë's: temp\\").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
     luma = np.dot(signal, (0.2627, 0.678, 0.0593))
     stored = np.round(
         [64 + 876 * luma, 512 + 896 * (signal[2] - luma) / 1.8814, 512 + 896 * (signal[0] - luma) / 1.4746]
@@ -74,6 +76,8 @@ def test_hdr_is_seen_in_its_true_colours(tmp_path, transfer, signal, expected):
     path = write_planes(tmp_path / "a.mkv", flat(stored, np.uint16), "ffv1", "yuv420p10le", **tags)
     for seen in colours_seen(path, tmp_path / "clip.mp4"):  # Compared as light, since near black a step is large.
         assert (np.array(seen) / 255) ** 2.4 == pytest.approx((np.array(expected) / 255) ** 2.4, rel=0.1, abs=0.01)
+    with av.open(tmp_path / "clip.mp4") as clip:  # Many players show HDR washed out, so the clip is not HDR.
+        assert next(clip.decode(video=0)).color_trc == 1
 
 
 @pytest.mark.parametrize("interlaced", [False, True])
