@@ -32,7 +32,7 @@ class Matches(NamedTuple):
 
 
 def _match(segments: np.ndarray, annotations: np.ndarray, thresholds: Sequence[float]) -> np.ndarray:
-    """(H, N) indices of annotations or -1. Most detections overlap nothing enough, and skip the greedy turns."""
+    """(H, N) indices of annotations or -1. Most detections overlap nothing enough, and are left out of the matrix."""
     matches = np.full((len(thresholds), len(segments)), -1)
     if len(segments) and len(annotations):
         spans, labelled = torch.tensor(segments), torch.tensor(annotations)

@@ -1,5 +1,7 @@
 """How well scores separate two classes. Results are float64 fractions, or None where a class is absent."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -47,13 +49,20 @@ def match_detections(overlaps: np.ndarray, thresholds: ArrayLike) -> np.ndarray:
     least = np.asarray(thresholds, dtype=np.float64)
     leading = np.broadcast_shapes(overlaps.shape[:-2], least.shape)
     detections, labels = overlaps.shape[-2:]
-    matches = np.full((*leading, detections), -1)
-    free = np.ones((*leading, labels), dtype=bool)
-    for rank in range(detections if labels else 0):
-        offered = np.where(free, overlaps[..., rank, :], -np.inf)
-        matches[..., rank] = np.where(offered.max(-1) >= least, offered.argmax(-1), -1)
-        free &= np.arange(labels) != matches[..., rank, None]
-    return matches
+    size = math.prod(leading)
+    if not size * detections * labels:
+        return np.full((*leading, detections), -1)
+    overlaps = np.broadcast_to(overlaps, (*leading, detections, labels))
+    near = (overlaps >= least[..., None, None]).reshape(size, detections, labels)
+    matches, free, choices = np.full((size, detections), -1), np.ones((size, labels), dtype=bool), near.sum(2)
+    # Most detections are near no free label. Each turn goes straight to the first that is, so labels bound the turns.
+    while len(live := np.flatnonzero((choices > 0).any(1))):
+        rank = (choices[live] > 0).argmax(1)
+        offered = overlaps[(*(np.unravel_index(live, leading) if leading else ()), rank)]
+        label = np.where(free[live], offered, -np.inf).argmax(1)
+        matches[live, rank], free[live, label], choices[live, rank] = label, False, 0
+        choices[live] -= near[live, :, label]
+    return matches.reshape(*leading, detections)
 
 
 def interpolated_ap(hits: np.ndarray, labels: ArrayLike) -> np.ndarray:

@@ -111,3 +111,19 @@ def test_moment_detr_published_figures(command, shared):
         assert metrics[name] == published[f"MR-full-{name}"]
     for length in ("short", "middle", "long"):
         assert metrics[f"mAP-{length}"] == published[f"MR-{length}-mAP"]
+
+
+def test_matching_equals_taking_each_detection_in_turn():
+    chance, thresholds = np.random.default_rng(0), [0.0, 0.3, 0.5, 1.0]
+    for _ in range(200):
+        overlaps = chance.integers(0, 7, (2, *chance.integers(0, 7, 2))) / 6
+        expected = np.full((len(thresholds), *overlaps.shape[:2]), -1)
+        for level, row, rank in np.ndindex(expected.shape):
+            free = [label for label in range(overlaps.shape[2]) if label not in expected[level, row]]
+            if (
+                free
+                and overlaps[row, rank, (best := max(free, key=overlaps[row, rank].__getitem__))] >= thresholds[level]
+            ):
+                expected[level, row, rank] = best
+        assert np.array_equal(ranking.match_detections(overlaps, np.array(thresholds)[:, None]), expected)
+        assert np.array_equal(ranking.match_detections(overlaps[0], 0.5), expected[2, 0])
