@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from openvmr.media.display import clock, printable
-from openvmr.media.video import Orientation, UnreadableVideo, open_video
+from openvmr.media.video import MAX_PIXELS, Orientation, UnreadableVideo, open_video
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,8 @@ class Samples:
                     row += due
                 shown = frame
             if shown is None:
-                raise UnreadableVideo(self.path, "none of its frames can be decoded")
+                cause = f"its frames are all damaged, or too large: the limit is {MAX_PIXELS:,} pixels"
+                raise UnreadableVideo(self.path, cause)
             end = video.end_of(shown, self.duration)
             self._reach(end)
             self.duration = end

@@ -1,10 +1,12 @@
 """A file cannot demand more than the stated limits, whatever its header says."""
 
+import io
 import struct
 
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 import openvmr
 from openvmr.media import sampling, video
@@ -62,6 +64,19 @@ def test_huge_frames_are_refused(colours, tmp_path):
     (tmp_path / "a.y4m").write_bytes(b"YUV4MPEG2 W12000 H12000 F25:1 Ip C420\nFRAME\n" + bytes(100))
     _, (skipped,) = openvmr.index(tmp_path)
     assert skipped.cause == "its frames have 144,000,000 pixels; the limit is 100,000,000"
+
+
+@pytest.mark.parametrize("stated", [64, 12_000])
+def test_a_huge_frame_is_not_decoded_whatever_size_is_stated(tmp_path, stated):
+    Image.new("L", (12_000, 12_000)).save(jpeg := io.BytesIO(), "JPEG")
+    with av.open(tmp_path / "a.mov", "w") as container:
+        stream, packet = container.add_stream("mjpeg", 1), av.Packet(jpeg.getvalue())
+        stream.codec_context.width = stream.codec_context.height = stated
+        stream.codec_context.pix_fmt = "yuvj420p"
+        packet.stream, packet.pts, packet.dts = stream, 0, 0
+        container.mux(packet)
+    with pytest.raises(video.UnreadableVideo, match="the limit is 100,000,000"):
+        list(Samples(tmp_path / "a.mov", 2.0, 8))
 
 
 def write_grey(path, width, height):
