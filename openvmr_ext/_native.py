@@ -73,8 +73,11 @@ def has_kernels(device: torch.device) -> bool:
 
 def launcher(device: torch.device) -> Launcher | None:
     """What starts a kernel on the device, or None where the reference twin must run."""
-    if _forced_reference:
-        return None
+    return None if _forced_reference else usable_launcher(device)
+
+
+def usable_launcher(device: torch.device) -> Launcher | None:
+    """`launcher`, regardless of `use_reference`."""
     if obstacle := _obstacle(device):
         if obstacle not in _noticed:
             _noticed.add(obstacle)

@@ -60,11 +60,9 @@ def needs_twin_gradient(device: torch.device) -> bool:
 
 
 def backward_launcher(device: torch.device) -> _native.Launcher:
-    if not (launch := _native.launcher(device)):
-        raise RuntimeError(
-            f"openvmr_ext has no backward kernels on {device}. If this graph was compiled while they were in use, "
-            "call torch.compiler.reset(); otherwise differentiate the forward op."
-        )
+    """Under `use_reference`, only a compiled graph still calls a backward op, and it has no twin to turn to."""
+    if not (launch := _native.usable_launcher(device)):
+        raise RuntimeError(f"openvmr_ext has no backward kernels on {device}. Differentiate the forward op instead.")
     return launch
 
 

@@ -99,6 +99,14 @@ def test_a_graph_recorded_without_gradients_follows_new_input(record):
     assert_close(*(torch.autograd.grad(results[0], arguments) for results in (found, expected)))
 
 
+def test_a_compiled_backward_pass_still_runs_under_use_reference():
+    spans = random_spans(5).requires_grad_()
+    compiled = torch.compile(lambda spans: openvmr_ext.temporal_iou(spans, spans + 1).sum(), backend="aot_eager")
+    expected = torch.autograd.grad(compiled(spans), spans)
+    with openvmr_ext.use_reference():
+        assert_close(torch.autograd.grad(compiled(spans), spans), expected)
+
+
 def test_export_leaves_the_sizes_free():
     torch.manual_seed(0)
     model, batch, n = EveryOp(), torch.export.Dim("batch"), torch.export.Dim("n", min=4)

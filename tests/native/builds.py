@@ -70,11 +70,10 @@ def emulated_module():
 def emulated_cuda():
     """Ops on CPU tensors take their CUDA path. Fresh tensors hold NaN or all ones, so a missing write shows."""
     launch = functools.partial(_native.launch_on_cuda, emulated_module().cuda, torch.device("cpu"), DEVICE, STREAM)
-    real = _native.launcher
     before = torch.are_deterministic_algorithms_enabled()
     torch.use_deterministic_algorithms(True)
     try:
-        with mock.patch.object(_native, "launcher", lambda device: real(device) and launch):
+        with mock.patch.object(_native, "usable_launcher", lambda device: launch):
             yield
     finally:
         torch.use_deterministic_algorithms(before)
