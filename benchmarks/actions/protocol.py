@@ -61,8 +61,9 @@ def final_trial(data: Path, work: Path, dataset: str, split: int) -> Trial:
     videos = json.loads(annotations.read_text())["database"]
     writer = StoreWriter(store, stride=1 / next(iter(videos.values()))["fps"])
     with np.load(data / dataset / "features.npz") as features:
-        for vid in (vid for vid in videos if vid not in writer):
+        for vid in videos:
             writer.add(vid, features[vid], videos[vid]["duration"])
+    writer.finish()
     classes = {action["label"] for video in videos.values() for action in video["annotations"]}
     return Trial(f"split{split}", annotations, store, without_some(classes, DATASETS[dataset], split), split)
 

@@ -13,7 +13,7 @@ from benchmarks.search.speed import write_busy_video
 from openvmr.cli.demo import SAMPLE
 from openvmr.formats.stores import StoreWriter
 from openvmr.media.encoder import load_encoder
-from openvmr.training.search_calibration_things import THINGS
+from openvmr.training.calibration.things import THINGS
 
 SCENES = ("an astronaut", "a cup of coffee", "a rocket", "a cat", "a cameraman", "galaxies")  # 6 s each.
 _CLASSES = 10

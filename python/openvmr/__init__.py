@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from openvmr.search.clips import cut_clips
     from openvmr.search.open_set import open_set
     from openvmr.search.predict import predict
-    from openvmr.training.search_calibration import calibrate
+    from openvmr.training.calibration.fit import calibrate
     from openvmr.training.train import train
     from openvmr.web.server import serve
 
@@ -54,7 +54,7 @@ _HOMES = {
     "Answer": "search.answer",
     "Moment": "search.answer",
     "Skipped": "media.files",
-    "calibrate": "training.search_calibration",
+    "calibrate": "training.calibration.fit",
     "cut_clips": "search.clips",
     "extract": "search.api",
     "find": "search.api",

@@ -44,7 +44,7 @@ def report_files(verb: str, done: Sequence[Path], skipped: Sequence[Skipped]) ->
     return 2 if skipped else 0
 
 
-def print_answer(answer: Answer, *, name_videos: bool = True, trained: bool = False) -> None:
+def print_answer(answer: Answer, *, name_videos: bool, trained: bool = False) -> None:
     if answer.probability is None and trained:
         print("Closest matches (this model gives no probability, so they may not be there; its model.json says why)")
     elif answer.probability is None:

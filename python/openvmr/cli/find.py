@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(answer.to_json(), indent=2))
     else:
-        print_answer(answer, trained=args.model is not None)
+        print_answer(answer, name_videos=args.path.expanduser().is_dir(), trained=args.model is not None)
     if args.clips:
         for clip in openvmr.cut_clips(answer.moments, args.clips):
             logger.info("Saved %s", printable(clip))

@@ -1,6 +1,6 @@
 """The metrics of moment retrieval: locating, deciding, and both together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 
 from openvmr.evaluation.ranking import aupr, auroc, expected_calibration_error, interpolated_ap, match_detections
 from openvmr.formats.annotations import Annotation
+from openvmr.formats.layouts import Window
 from openvmr.formats.predictions import Prediction, match_predictions
 from openvmr_ext import temporal_iou
 
@@ -16,8 +17,10 @@ IOUS = (0.3, 0.5, 0.7)
 MAP_WINDOWS = 10
 MAP_IOUS = np.round(np.linspace(0.5, 0.95, 10), 2)
 MAP_LENGTHS = {"short": (0, 10), "middle": (10, 30), "long": (30, 150)}
+_PAIRS_AT_ONCE = 1 << 20
 
 Metrics = dict[str, Any]
+Labels = Sequence[Window]
 
 
 def percent(fraction: SupportsFloat | None) -> float | None:
@@ -39,10 +42,9 @@ def _padded(lists: Sequence[Sequence[Sequence[float]]], length: int, width: int)
 class _Overlaps:
     """For the positive rows: `iou` (rows, windows, labels), -1 at padding; the windows' scores; the labels' lengths."""
 
-    def __init__(self, rows: Sequence[Annotation], predictions: Sequence[Prediction], depth: int) -> None:
+    def __init__(self, spans: Sequence[Labels], predictions: Sequence[Prediction], depth: int) -> None:
         windows, predicted = _padded([found.windows for found in predictions], depth, 3)
-        most = max((len(row.windows) for row in rows), default=0)
-        labels, self.labelled = _padded([row.windows for row in rows], max(most, 1), 2)
+        labels, self.labelled = _padded(spans, max([1, *map(len, spans)]), 2)
         iou = temporal_iou(torch.from_numpy(windows[..., :2]), torch.from_numpy(labels)).numpy()
         self.iou = np.where(predicted[:, :, None] & self.labelled[:, None, :], iou, -1.0)
         self.scores = np.where(predicted, windows[..., 2], -np.inf)
@@ -55,18 +57,31 @@ class _Overlaps:
         return interpolated_ap(match_detections(ranked, MAP_IOUS[:, None]) >= 0, labels.sum(1))
 
 
-def _locating(positives: Sequence[tuple[Annotation, Prediction]], depth: int) -> tuple[np.ndarray, Metrics]:
-    """The (rows, depth) IoU of each window with its nearest label, and the mean average precisions.
+def _labels(rows: Sequence[Annotation]) -> list[Labels]:
+    """In a sheet, something that happens twice takes two rows, and either moment answers both."""
+    shared: dict[tuple[str, str], dict[Window, None]] = {}
+    for row in (row for row in rows if row.in_sheet):
+        shared.setdefault((row.vid, row.query), {}).update(dict.fromkeys(row.windows))
+    joined = {key: tuple(windows) for key, windows in shared.items()}
+    return [joined[row.vid, row.query] if row.in_sheet else row.windows for row in rows]
 
-    Rows with about as many labels are scored together, so that one with thousands does not pad all the others.
-    """
-    groups: dict[int, list[int]] = {0: []}
-    for index, (row, _) in enumerate(positives):
-        groups.setdefault(len(row.windows).bit_length(), []).append(index)
-    best = np.empty((len(positives), depth))
-    parts: dict[str, list[np.ndarray]] = {name: [] for name in ("all", *MAP_LENGTHS)}
-    for group in groups.values():
-        overlaps = _Overlaps([positives[index][0] for index in group], [positives[index][1] for index in group], depth)
+
+def _groups(spans: Sequence[Labels], depth: int) -> Iterator[list[int]]:
+    """Rows with about as many labels, so that one with thousands does not pad all the others."""
+    by_size: dict[int, list[int]] = {}
+    for index, own in enumerate(spans):
+        by_size.setdefault(len(own).bit_length(), []).append(index)
+    for bits, alike in by_size.items():
+        size = max(1, (_PAIRS_AT_ONCE >> bits) // depth)
+        yield from (alike[first : first + size] for first in range(0, len(alike), size))
+
+
+def _locating(positives: Sequence[tuple[Annotation, Prediction]], depth: int) -> tuple[np.ndarray, Metrics]:
+    """The (rows, depth) IoU of each window with its nearest label, and the mean average precisions."""
+    spans, best = _labels([row for row, _ in positives]), np.empty((len(positives), depth))
+    parts = {name: [np.empty((len(MAP_IOUS), 0))] for name in ("all", *MAP_LENGTHS)}
+    for group in _groups(spans, depth):
+        overlaps = _Overlaps([spans[index] for index in group], [positives[index][1] for index in group], depth)
         best[group] = overlaps.iou.max(2)
         parts["all"].append(overlaps.average_precisions(overlaps.labelled))
         for name, (shortest, longest) in MAP_LENGTHS.items():

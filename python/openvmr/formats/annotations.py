@@ -28,7 +28,8 @@ class Annotation:
     """A sentence asked of a video. Times are seconds.
 
     `present` is True for a positive, False for a negative and None for an unlabelled row. A positive has no
-    windows if repair dropped them all. `source` is the file that the row came from.
+    windows if repair dropped them all. `source` is the file that the row came from. A row `in_sheet` has room
+    for one moment, so others may give its sentence more.
     """
 
     qid: int | str
@@ -38,6 +39,7 @@ class Annotation:
     windows: tuple[Window, ...] = ()
     present: bool | None = None
     source: str = field(default="", compare=False)
+    in_sheet: bool = field(default=False, compare=False)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -61,16 +63,15 @@ def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, cli
     find_duration = cache(duration_of) if duration_of else None
     for path in as_paths(paths):
         before, source, repairs = len(rows), str(path), Counter[str]()
-        for place, qid, vid, query, duration, written in read_entries(path):
+        for place, qid, vid, query, duration, written, in_sheet in read_entries(path):
             qid = len(rows) if qid is None else qid
             duration = duration or (find_duration(vid) if find_duration else None)
             said = (place, query, duration, written and tuple(written))
             if (first := seen.setdefault((str(qid), vid), said)) is not said and first[1:] != said[1:]:
                 raise OpenVMRError(f"{place}: qid {qid!r} of video {vid!r} has other contents at {first[0]}.")
             windows = repair_windows(written or (), duration, repairs, clip=clip)
-            rows.append(
-                Annotation(qid, vid, query, duration, windows, None if written is None else bool(written), source)
-            )
+            present = None if written is None else bool(written)
+            rows.append(Annotation(qid, vid, query, duration, windows, present, source, in_sheet))
         if len(rows) == before:
             raise OpenVMRError(f"{path} holds no annotations.")
         if 0 < (unlabelled := sum(row.present is None for row in rows[before:])) < len(rows) - before:

@@ -125,7 +125,10 @@ class ArraySource:
             raise OpenVMRError(f"The feature store {path} does not exist.")
         self.keys: list[str] = sorted(self._files or _videos_among(leaves, names))
         if not self.keys:
-            raise OpenVMRError(f"The feature store {path} holds no arrays (.npy, .npz, .pt or HDF5 datasets).")
+            raise OpenVMRError(
+                f"The feature store {path} holds no arrays (.npy, .npz, .pt or HDF5 datasets). "
+                f"To make one from videos, run `openvmr extract`."
+            )
         # However the groups were listed, an id that names one of them, or a dataset in full, is found.
         self.ids = Ids([*self.keys, *leaves, *(leaf.rpartition("/")[0] for leaf in leaves if "/" in leaf)])
 

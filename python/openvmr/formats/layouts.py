@@ -46,6 +46,7 @@ class Entry(NamedTuple):
     query: str
     duration: float | None
     windows: list[Window] | None
+    in_sheet: bool = False
 
 
 def read_entries(path: str | Path) -> Iterator[Entry]:
@@ -57,7 +58,9 @@ def read_entries(path: str | Path) -> Iterator[Entry]:
     return _charades(text, path) if _CHARADES_LINE.search(text[:2000]) else _sheet(text, path)
 
 
-def _entry(place: str, qid: Any, vid: Any, query: Any, duration: Any, windows: list[Window] | None) -> Entry:
+def _entry(
+    place: str, qid: Any, vid: Any, query: Any, duration: Any, windows: list[Window] | None, *, in_sheet: bool = False
+) -> Entry:
     if not isinstance(query, str) or not (words := query.split()):
         raise ValueError(f"the sentence should be a text that is not empty, found {query!r:.60}")
     return Entry(
@@ -67,6 +70,7 @@ def _entry(place: str, qid: Any, vid: Any, query: Any, duration: Any, windows: l
         as_unicode(" ".join(words), "the sentence"),
         None if duration is None else as_positive(duration, "the duration"),
         windows,
+        in_sheet,
     )
 
 
@@ -161,4 +165,4 @@ def _sheet(text: str, path: str | Path) -> Iterator[Entry]:
                 windows = []
             else:
                 windows = [(seconds_in(start), seconds_in(end))]
-            yield _entry(at.place, qid or None, vid, sentence, durations.get(vid), windows)
+            yield _entry(at.place, qid or None, vid, sentence, durations.get(vid), windows, in_sheet=True)

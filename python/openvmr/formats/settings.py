@@ -46,6 +46,12 @@ def _convert(name: str, value: Any, kind: Any, low: float, high: float) -> Any:
     return kind(typed)
 
 
+def check_positive(**numbers: Any) -> None:
+    for name, value in numbers.items():
+        if not isinstance(value, int | float) or not 0 < value <= sys.float_info.max:
+            raise ValueError(f"{name} should be a number above 0, found {value!r:.60}")
+
+
 def with_settings(base: Settings, changes: Mapping[str, Any]) -> Settings:
     """A copy of the dataclass `base` with checked changes. Its fields are bool, int, float, str or Literal."""
     instance: Any = base

@@ -176,6 +176,10 @@ class FeatureStore:
         return joined
 
 
+def as_store(features: Paths | FeatureStore) -> FeatureStore:
+    return features if isinstance(features, FeatureStore) else FeatureStore(features)
+
+
 class TextStore:
     """Token features by query, under the key `qid<qid>` or `<qid>`."""
 
@@ -207,9 +211,6 @@ class StoreWriter:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(self.folder / ".store.lock")
         self.finish()
-
-    def __contains__(self, vid: str) -> bool:
-        return (self.folder / f"{vid}.npy").is_file()
 
     def add(self, vid: str, features: np.ndarray, duration: float) -> None:
         """Write (T, D) features, in their own dtype. `vid` may hold folders: `day1/door.mp4`."""

@@ -14,6 +14,7 @@ from openvmr.data.timeline import Timeline
 from openvmr.formats.atomic import write_json
 from openvmr.formats.checkpoints import fitting_together, load_model, save_model
 from openvmr.formats.detections import Detections
+from openvmr.formats.settings import check_positive
 from openvmr.localization.decoding import Decoded, decode, suppress
 from openvmr.localization.evidence import ImportanceBalance
 from openvmr.localization.network import Detector, Outputs
@@ -40,6 +41,9 @@ class ActionSpec:
     window: float | None = None
     encoder: str | None = None
     step: float | None = None
+
+    def __post_init__(self) -> None:
+        check_positive(stride=self.stride or 1, window=self.window or 1, step=self.step or 1)
 
 
 class ActionModel(nn.Module):

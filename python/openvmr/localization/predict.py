@@ -18,7 +18,7 @@ from openvmr.formats.actions import ActionVideo, read_actions
 from openvmr.formats.annotations import Paths, as_paths
 from openvmr.formats.detections import Detections, write_detections
 from openvmr.formats.outputs import check_output
-from openvmr.formats.stores import FeatureStore, StoreInfo
+from openvmr.formats.stores import FeatureStore, StoreInfo, as_store
 from openvmr.localization.model import LIKE_STEPS, ActionModel
 from openvmr.media.device import choose_device
 from openvmr.media.display import printable
@@ -71,7 +71,7 @@ def predict_actions(
         raise OpenVMRError("--annotations and --durations go with --features, not with videos.")
     if threshold is not None and not 0 <= threshold <= 1:
         raise OpenVMRError(f"The threshold is {threshold}, expected a number from 0 to 1.")
-    store = features if features is None or isinstance(features, FeatureStore) else FeatureStore(features)
+    store = None if features is None else as_store(features)
     check_output(out, annotations, durations, model, store.paths if store else videos)
     trained, result = ActionModel.load(model).to(choose_device(device)), FoundActions()
     if threshold is not None:

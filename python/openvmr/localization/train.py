@@ -16,7 +16,7 @@ from openvmr.errors import OpenVMRError
 from openvmr.evaluation.actions import TIOUS, Matches, action_metrics, at_95_percent
 from openvmr.formats.actions import ActionVideo, clip_actions, read_actions, read_known, suggest_label
 from openvmr.formats.annotations import Paths
-from openvmr.formats.stores import FeatureStore
+from openvmr.formats.stores import FeatureStore, as_store
 from openvmr.localization.model import LIKE_STEPS, ActionModel, ActionSpec
 from openvmr.localization.recipe import ActionRecipe, make_action_recipe, scaled_to
 from openvmr.localization.task import ActionTask
@@ -64,7 +64,7 @@ def train_actions(
     """
     named = {name: value for name, value in (("method", method), ("seed", seed)) if value is not None}
     recipe = make_action_recipe({**(settings or {}), **named})
-    store = features if isinstance(features, FeatureStore) else FeatureStore(features)
+    store = as_store(features)
     listed = () if known is None else read_known(known)
     learning = read_actions(train, subset or "train", known=listed, background=background)
     held_out = {}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from openvmr.formats.settings import setting
+from openvmr.formats.settings import check_positive, setting
 
 HEADS = 4
 
@@ -61,3 +61,9 @@ class ModelSpec:
     longest: float
     vocabulary: tuple[str, ...] = ()
     token_pairs: int = 0
+
+    def __post_init__(self) -> None:
+        """Check what the weights' shapes do not."""
+        check_positive(longest=self.longest, stride=self.stride or 1, window=self.window or 1)
+        if not self.lengths or not all(type(size) is int and 0 < size < 2**31 for size in self.lengths):
+            raise ValueError(f"lengths should be numbers of rows, found {self.lengths!r:.60}")

@@ -17,7 +17,7 @@ from openvmr.evaluation.moments import Metrics, moment_metrics, percent
 from openvmr.evaluation.ranking import auroc
 from openvmr.formats.annotations import Annotation, Paths, as_paths, read_annotations
 from openvmr.formats.predictions import Prediction
-from openvmr.formats.stores import FeatureStore
+from openvmr.formats.stores import FeatureStore, as_store
 from openvmr.search.predict import predict_rows
 from openvmr.search.trained import TrainedScorer, load_scorer
 
@@ -44,7 +44,7 @@ def open_set(
     `AUROC-by-scorer` holds, for each way of rejecting, the AUROC against all the others' sentences and against each
     file's. Its `all, unseen positives` leaves out test sentences that also occur in `train`.
     """
-    store = features if isinstance(features, FeatureStore) else FeatureStore(features)
+    store = as_store(features)
     scorer = load_scorer(model, device=device)
     scorer.model.check_store(store)
     if scorer.model.spec.text == "features":

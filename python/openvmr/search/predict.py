@@ -15,7 +15,7 @@ from openvmr.errors import OpenVMRError
 from openvmr.formats.annotations import Annotation, Paths
 from openvmr.formats.outputs import check_output
 from openvmr.formats.predictions import Prediction, ScoredWindow, write_predictions
-from openvmr.formats.stores import FeatureStore
+from openvmr.formats.stores import FeatureStore, as_store
 from openvmr.media.defaults import DEFAULT_THRESHOLD
 from openvmr.search.scorer import Footage, Ranking
 from openvmr.search.trained import TrainedScorer, TrainedSearcher, load_scorer
@@ -47,7 +47,7 @@ def predict(
     """
     if top_k < 1:
         raise OpenVMRError(f"At least one window must be asked for, not {top_k}.")
-    store = features if isinstance(features, FeatureStore) else FeatureStore(features)
+    store = as_store(features)
     check_output(out, annotations, durations, model, store.paths, text_features)
     scorer: TrainedScorer | UntrainedScorer
     if model:

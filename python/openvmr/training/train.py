@@ -15,7 +15,7 @@ from openvmr.data.datasets import load_splits, one_spelling
 from openvmr.data.timeline import Timeline, describe_timing
 from openvmr.errors import OpenVMRError
 from openvmr.formats.annotations import Annotation, Paths
-from openvmr.formats.stores import FeatureStore, TextStore
+from openvmr.formats.stores import FeatureStore, TextStore, as_store
 from openvmr.formats.text import numbered_lines, read_text
 from openvmr.formats.word_vectors import read_word_vectors
 from openvmr.media.device import choose_device
@@ -69,7 +69,7 @@ def train(
         init: a trained model to fine-tune.
         resume: go on with the run in `out`.
     """
-    store = features if isinstance(features, FeatureStore) else FeatureStore(features)
+    store = as_store(features)
     start = TrainedModel.load(init) if init else None
     changes = {**(settings or {}), **({} if seed is None else {"seed": seed})}
     chosen = _choose_recipe(recipe, preset, changes, start, paired=bool(store.info.encoder) and not text_features)

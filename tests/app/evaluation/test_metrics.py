@@ -6,7 +6,7 @@ import pytest
 
 from openvmr.evaluation import baselines, ranking
 from openvmr.evaluation.moments import moment_metrics
-from openvmr.formats.annotations import Annotation, write_annotations
+from openvmr.formats.annotations import Annotation, read_annotations, write_annotations
 from openvmr.formats.predictions import Prediction, write_predictions
 
 
@@ -42,6 +42,16 @@ def test_one_row_with_many_labels_does_not_pad_the_others():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert metrics["R1@0.7"] == 100 and metrics["mAP"] == pytest.approx(99.9 + 0.1 / 5000) and peak < 20e6
+
+
+def test_either_moment_answers_a_sentence_that_a_sheet_gives_twice(tmp_path):
+    (sheet := tmp_path / "labels.csv").write_text("video,start,end,sentence\na,1,2,a dog\na,7,8,a dog\nb,3,4,a dog")
+    rows = read_annotations(sheet)
+    found = [Prediction(row.qid, row.vid, row.query, ((7, 8, 0.9), (1, 2, 0.8)), 1) for row in rows]
+    metrics = moment_metrics(rows, found)
+    assert (metrics["R1@0.7"], metrics["mAP"]) == pytest.approx((200 / 3, 200 / 3))
+    write_annotations(tmp_path / "rows.jsonl", rows)
+    assert moment_metrics(read_annotations(tmp_path / "rows.jsonl"), found)["R1@0.7"] == pytest.approx(100 / 3)
 
 
 def test_map_example():

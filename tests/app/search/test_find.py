@@ -42,7 +42,8 @@ def test_what_is_absent_is_rejected(colour_video, command):
 
     status, text, _ = command("find", path, "red")
     assert status == 0
-    assert f"0:00:10 - 0:00:20  0.99  |{'·' * 11}{'█' * 10}{'·' * 11}|  {path}" in text
+    assert f"0:00:10 - 0:00:20  0.99  |{'·' * 11}{'█' * 10}{'·' * 11}|\n" in text
+    assert f"|  {path}\n" in command("find", path.parent, "red")[1]
     answer = json.loads(command("find", path, "Is there any RED?", "--json")[1])
     assert answer["moments"] == [{"video": str(path), "start": 10, "end": 20, "score": answer["probability"]}]
     assert (answer["present"], answer["reason"], answer["skipped"]) == (True, None, [])

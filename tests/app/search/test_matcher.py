@@ -12,7 +12,7 @@ from openvmr.errors import OpenVMRError
 from openvmr.formats.stores import StoreWriter
 from openvmr.model.untrained import Calibration, Matcher, Reel, load_matcher
 from openvmr.model.untrained.calibration import SHIPPED
-from openvmr.training import search_calibration
+from openvmr.training.calibration import fit
 
 
 @pytest.mark.parametrize("calibrated", [False, True])
@@ -88,7 +88,7 @@ def annotate(folder, encoder, topics):
 
 
 def test_calibrating_gives_another_encoder_a_probability(tmp_path, command, monkeypatch):
-    monkeypatch.setattr(search_calibration, "_SCENES", 1000)
+    monkeypatch.setattr(fit, "_SCENES", (1000, 1000))
     openvmr.register_encoder(encoder := Topics())
     assert load_matcher("topics").calibration is None
     assert command("calibrate", *annotate(tmp_path, encoder, 40))[0] == 0

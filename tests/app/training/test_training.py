@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import h5py
@@ -246,6 +247,15 @@ def test_a_checkpoint_of_this_version_opens_and_answers_as_it_did():
     best = ranking.windows[0]
     answer = [best.start, best.end, best.score, ranking.probability, ranking.familiarity]
     assert answer == pytest.approx(json.loads((folder / "answer.json").read_text()), rel=1e-3)
+
+
+@pytest.mark.parametrize("damage", [{"lengths": []}, {"lengths": ["2"]}, {"longest": None}, {"stride": "2"}])
+def test_a_damaged_description_is_refused_on_loading(tmp_path, damage):
+    folder = shutil.copytree(Path(__file__).with_name("checkpoint_v1"), tmp_path / "model")
+    about = json.loads((folder / "model.json").read_text())
+    (folder / "model.json").write_text(json.dumps(about | {"spec": about["spec"] | damage}))
+    with pytest.raises(OpenVMRError, match=f"damaged.*{next(iter(damage))} should be"):
+        load_scorer(folder)
 
 
 def test_minilm_gives_its_usual_similarities():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
-from tqdm import tqdm
+from tqdm import tqdm, trange
 
 from openvmr.errors import OpenVMRError
 from openvmr.formats.annotations import read_annotations
@@ -20,7 +20,7 @@ from openvmr.media.encoder import PairedEncoder, load_encoder
 from openvmr.model.untrained import Calibration, Matcher, Reel
 from openvmr.model.untrained.calibration import Cloud
 from openvmr.model.untrained.growth import end_features
-from openvmr.training.search_calibration_data import (
+from openvmr.training.calibration.practice import (
     Clip,
     cut_clips,
     edited_scene,
@@ -29,13 +29,13 @@ from openvmr.training.search_calibration_data import (
     questions,
     uncut_scene,
 )
-from openvmr.training.search_calibration_things import THINGS
+from openvmr.training.calibration.things import THINGS
 from openvmr_ext import temporal_iou
 
 logger = logging.getLogger(__name__)
 
 FEWEST_CLIPS = 20
-_SCENES = 60_000
+_SCENES, _SCENES_PER_CLIP = (6_000, 60_000), 120  # The fewest and the most.
 _UNCUT_SHARE, _MONTAGE_SHARE = 0.22, 0.12
 _REELS = {1: 2000, 2: 300, 4: 200, 8: 200, 16: 80, 40: 70, 100: 25, 250: 8}  # Clips in a reel: how many such reels.
 _WINDOWS = 10
@@ -80,7 +80,6 @@ def fit_calibration(clips: Sequence[Clip], encoder: PairedEncoder, seed: int = 0
         torch.manual_seed(seed)
         calibration = Calibration(torch.stack([text[thing] for thing in THINGS]))
         _fit_statistics(calibration, clips, text, noise)
-        logger.info("Fitting where moments end")
         _fit_ends(calibration, clips, text, rng)
         logger.info("Fitting the probability")
         _fit_matches(calibration, clips, text, noise, rng)
@@ -111,13 +110,16 @@ def _fit_cloud(cloud: Cloud, members: Tensor) -> None:
 
 
 def _fit_ends(calibration: Calibration, clips: Sequence[Clip], text: Embeddings, rng: random.Random) -> None:
-    examples = [_end_examples(calibration, clips, text, rng) for _ in range(_SCENES)]
+    scenes = min(max(_SCENES_PER_CLIP * len(clips), _SCENES[0]), _SCENES[1])
+    examples = [
+        _end_examples(calibration, clips, text, rng) for _ in trange(scenes, desc="Making scenes", disable=None)
+    ]
     features, ends = (torch.cat(part) for part in zip(*examples, strict=True))
     centre, spread = features.mean(0), features.std(0).clamp(min=1e-3)
-    features, steps = (features - centre) / spread, _SCENES // 3
+    features, steps = (features - centre) / spread, scenes // 3
     optimizer = torch.optim.AdamW(calibration.end_head.parameters(), weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps)
-    for batch in torch.randint(len(ends), (steps, 512)):
+    for batch in tqdm(torch.randint(len(ends), (steps, 512)), "Fitting where moments end", disable=None):
         optimizer.zero_grad()
         F.binary_cross_entropy_with_logits(calibration.end_head(features[batch]), ends[batch]).backward()
         optimizer.step()

@@ -1,0 +1,1 @@
+"""Fit the untrained search to an encoder."""
