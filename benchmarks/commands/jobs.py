@@ -5,9 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from fastapi.testclient import TestClient
+
 import openvmr
 from benchmarks.commands import inputs
 from benchmarks.commands.inputs import count
+from openvmr.search.api import choose_scorer
+from openvmr.web.app import create_app
+from openvmr.web.collection import Collection
 
 OUT = "out"  # Removed before each run.
 _takes = itertools.count()
@@ -37,6 +42,18 @@ def find(size: int, model: Path | None = None) -> Work:
 
 def find_model(size: int) -> Work:
     return find(size, inputs.own_model())
+
+
+def serve(size: int) -> Work:
+    """A search through the page's API, without the socket."""
+    collection = Collection(inputs.folder(videos := count(size, 1, 100)), choose_scorer(None, None, None))
+    collection.wait()
+    client = TestClient(create_app(collection), "http://127.0.0.1")
+    return Work(
+        f"{videos} indexed videos",
+        None,
+        lambda: client.get("/api/search", params={"q": _new_sentence()}).raise_for_status(),
+    )
 
 
 def cut_clips(size: int) -> Work:
@@ -117,7 +134,7 @@ def actions_evaluate(size: int) -> Work:
 JOBS = {
     job.__name__: job
     for job in (
-        *(index, find, find_model, cut_clips, extract, calibrate),
+        *(index, find, find_model, serve, cut_clips, extract, calibrate),
         *(train_extracted, train, predict_untrained, predict, evaluate, open_set),
         *(actions_train, actions_predict, actions_evaluate),
     )

@@ -58,7 +58,10 @@ class _Overlaps:
 
 
 def _labels(rows: Sequence[Annotation]) -> list[Labels]:
-    """In a sheet, something that happens twice takes two rows, and either moment answers both."""
+    """In a sheet, something that happens twice takes two rows, and either moment answers both.
+
+    Public datasets' rows are scored as they stand, as their own evaluators do.
+    """
     shared: dict[tuple[str, str], dict[Window, None]] = {}
     for row in (row for row in rows if row.in_sheet):
         shared.setdefault((row.vid, row.query), {}).update(dict.fromkeys(row.windows))

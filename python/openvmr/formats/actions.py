@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ from openvmr.formats.text import (
     only_json,
     read_text,
 )
-from openvmr.formats.times import parse_time, time_reader
+from openvmr.formats.times import parse_time
 
 logger = logging.getLogger(__name__)
 
@@ -90,11 +90,16 @@ def read_known(source: str | Path | Iterable[str]) -> tuple[str, ...]:
 
 
 def _listed_names(text: str) -> list[str]:
-    """Without the quotes and empty cells of a spreadsheet's column, and without numbers that only count the lines."""
+    """Without the quotes and empty cells of a spreadsheet's column, and without numbers that only index the classes.
+
+    Those count up by one, or stand before capitals, as in THUMOS14's list. Those of `100 m sprint` stay.
+    """
     cells = [cell for _, line in numbered_lines(text) if (cell := line.rstrip(",; \t"))]
     names = [cell[1:-1].replace('""', '"') if cell[0] == cell[-1] == '"' else cell for cell in cells]
-    bare = [match[1] for name in names if (match := re.fullmatch(r"\d+[.)]?\s+(\S.*)", name))]
-    return bare if len(bare) == len(names) and len(set(bare)) == len(set(names)) else names
+    numbered = [match.groups() for name in names if (match := re.fullmatch(r"(\d{1,9})[.)]?\s+(\S.*)", name))]
+    numbers, bare = [int(number) for number, _ in numbered], [name for _, name in numbered]
+    counts = all(after == before + 1 for before, after in pairwise(numbers)) or all(name[0].isupper() for name in bare)
+    return bare if counts and len(bare) == len(names) and len(set(bare)) == len(set(names)) else names
 
 
 @collector_paused()
@@ -227,7 +232,7 @@ def _class_file(text: str, file: Path) -> Iterator[Piece]:
 def _sheet(text: str, file: Path) -> Iterator[Piece]:
     """A row whose start is `none` names a video with no actions."""
     table = tables.read_table(text, file, _HEADS, optional=("duration", "subset"))
-    seconds_in, durations, label_in = time_reader(table.cells("start", "end")), sheet_durations(table), cache(as_label)
+    seconds_in, durations, label_in = table.time_reader("start", "end"), sheet_durations(table), cache(as_label)
     with located(file) as at:
         for at.place, vid, start, end, label, subset in table.rows("video", "start", "end", "label", "subset"):
             if not subset and "subset" in table.columns:

@@ -86,13 +86,14 @@ def _read_tensor(file: Path) -> np.ndarray:
 
 
 def _videos_among(leaves: Iterable[str], names: Sequence[str]) -> set[str]:
-    """An HDF5 group is a video if it holds one of `names`, or the array that every group holds. Else it is a folder."""
+    """An HDF5 group is a video if it holds one of `names`, or the same arrays as every group. Else it is a folder."""
     groups: defaultdict[str, set[str]] = defaultdict(set)
     for leaf in leaves:
         group, _, name = leaf.rpartition("/")
         groups[group].add(name)
     videos = groups.pop("", set())
-    common = set.intersection(*groups.values()) if groups else set()
+    kinds = set(map(frozenset, groups.values()))
+    common = kinds.pop() if len(kinds) == 1 else frozenset()
     arrays = {*names, *(name for name in common if name == without_video_suffix(name))}
     for group, own in groups.items():
         if not own.isdisjoint(arrays if len(groups) > 1 or len(own) == 1 else names):

@@ -21,7 +21,6 @@ from openvmr.formats.text import (
     numbered_lines,
     read_text,
 )
-from openvmr.formats.times import time_reader
 
 Window = tuple[float, float]
 
@@ -139,7 +138,7 @@ def sheet_durations(table: tables.Table) -> dict[str, float]:
     """Seconds by the video's cell. One of a video's rows is enough, as where the cells are merged."""
     durations: dict[str, float] = {}
     if "duration" in table.columns:
-        seconds_in = time_reader(table.cells("start", "end", "duration"))
+        seconds_in = table.time_reader("start", "end", "duration")
         with located("") as at:
             for at.place, vid, cell in table.rows("video", "duration"):
                 if cell:
@@ -155,7 +154,7 @@ def note_duration(durations: dict[str, float], vid: str, value: Any) -> None:
 
 def _sheet(text: str, path: str | Path) -> Iterator[Entry]:
     table = tables.read_table(text, path, SHEET_HEADS, optional=("duration", "qid"))
-    seconds_in, durations = time_reader(table.cells("start", "end")), sheet_durations(table)
+    seconds_in, durations = table.time_reader("start", "end"), sheet_durations(table)
     with located(path) as at:
         for at.place, qid, vid, start, end, sentence in table.rows("qid", "video", "start", "end", "sentence"):
             windows: list[Window] | None

@@ -3,12 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import chain, repeat
 from pathlib import Path
 from typing import NamedTuple
 
 from openvmr.errors import OpenVMRError
+from openvmr.formats.arrays import without_video_suffix
+from openvmr.formats.times import time_reader
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 20  # Rows; a title and notes may stand above the header.
@@ -29,9 +31,11 @@ class Table(NamedTuple):
 
     places: list[str]
     columns: dict[str, list[str]]
+    delimiter: str
 
-    def cells(self, *names: str) -> Iterator[str]:
-        return chain.from_iterable(self.columns.get(name, ()) for name in names)
+    def time_reader(self, *names: str) -> Callable[[str], float]:
+        """From a cell of these columns to seconds."""
+        return time_reader(chain.from_iterable(self.columns.get(name, ()) for name in names), self.delimiter)
 
     def rows(self, *names: str) -> Iterator[tuple[str, ...]]:
         """Each row's place, then its cells in these columns. Those of an absent column are empty."""
@@ -87,6 +91,15 @@ def _check_cells(table: Table) -> None:
         )
 
 
+def _with_extensions(videos: list[str]) -> list[str]:
+    """Where some rows say `door` and others `door.mp4`, all say the second."""
+    full: dict[str, list[str]] = {}
+    for video in dict.fromkeys(videos):
+        if (bare := without_video_suffix(video)) != video:
+            full.setdefault(bare, []).append(video)
+    return [names[0] if len(names := full.get(video, ())) == 1 else video for video in videos]
+
+
 def read_table(
     text: str, path: str | Path, heads: Mapping[str, Collection[str]], optional: Collection[str] = ()
 ) -> Table:
@@ -99,7 +112,7 @@ def read_table(
     """
     required = [name for name in heads if name not in optional]
     delimiter, header_line, header, positions = _find_header(text, path, heads, required)
-    table, file = Table([], {name: [] for name in positions}), str(path)
+    table, file = Table([], {name: [] for name in positions}, delimiter), str(path)
     fills = [(table.columns[name].append, position) for name, position in positions.items()]
     width = max(position for position, cell in enumerate(header) if cell) + 1
     for line, cells in _rows(re.sub(r'" +(?=[,;\t|]|$)', '"', text, flags=re.M), delimiter, path, strict=True):
@@ -114,4 +127,5 @@ def read_table(
         for append, position in fills:
             append(cells[position] if position < len(cells) else "")
     _check_cells(table)
+    table.columns["video"] = _with_extensions(table.columns["video"])
     return table

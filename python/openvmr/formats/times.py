@@ -50,13 +50,14 @@ def parse_time(cell: str, decimal_marks: str = ".") -> float:
     return as_time(seconds, "a time")
 
 
-def _decimal_marks(texts: set[str]) -> str:
+def _decimal_marks(texts: set[str], delimiter: str) -> str:
     """The one mark that the sheet uses where it cannot be of thousands, or none if that leaves a doubt."""
     column = "\n".join(text for text in texts if not _THOUSANDS.fullmatch(text))
     marks = [mark for mark in ".," if re.search(rf"[{mark}]\d+[^\d.,\n]*$", column, flags=re.M)]
     if marks:
         return marks[0] if len(marks) == 1 else ""
-    return "" if re.search(r"^[1-9]\d*$", column, flags=re.M) else "."  # Beside 990, 1.010 may be 1010.
+    # Beside 990, 1.010 may be 1010, but spreadsheets that write thousands so do not put commas between cells.
+    return "" if delimiter != "," and re.search(r"^[1-9]\d*$", column, flags=re.M) else "."
 
 
 def _minutes_became_hours(texts: set[str]) -> bool:
@@ -66,10 +67,10 @@ def _minutes_became_hours(texts: set[str]) -> bool:
     return 2 * len(exact) < len(clocks) and all(seconds > 3600 for seconds in exact)
 
 
-def time_reader(cells: Iterable[str]) -> Callable[[str], float]:
+def time_reader(cells: Iterable[str], delimiter: str) -> Callable[[str], float]:
     """`parse_time` for one sheet. All of its times, `cells`, settle what one alone leaves open, or show it in doubt."""
     texts = set(map(_plain, set(cells)))
-    marks, hours_in_doubt = _decimal_marks(texts), _minutes_became_hours(texts)
+    marks, hours_in_doubt = _decimal_marks(texts, delimiter), _minutes_became_hours(texts)
     all_fractions = all(_FRACTION.fullmatch(text) or not _seconds(text) for text in texts)
 
     @cache

@@ -33,7 +33,8 @@ def claim(entry: Path, wait: bool = False) -> Iterator[Path]:
             yield parts
             shutil.rmtree(parts, ignore_errors=True)
         finally:
-            with contextlib.suppress(OSError):  # Windows refuses, and there the release deletes it.
+            # filelock sees that a file it waited on is gone. Windows refuses, and there the release deletes it.
+            with contextlib.suppress(OSError):
                 parts.with_suffix(".lock").unlink()
 
 

@@ -133,6 +133,16 @@ def test_malformed_input_names_its_place(read, content, message):
         read(content)
 
 
+def test_milliseconds_beside_whole_seconds(read):
+    assert read("video,start,end,sentence\na,5,12.345,b\na,20.125,31.417,c")[0].windows == ((5, 12.345),)
+
+
+def test_a_sheet_may_leave_out_the_extension_in_some_rows(read):
+    names = ["a", "a.mp4", "b", "b.mp4", "b.mov"]
+    rows = read("video,start,end,sentence\n" + "".join(f"{name},1,2,c\n" for name in names))
+    assert [row.vid for row in rows] == ["a.mp4", *names[1:]]
+
+
 def sheet_of(*rows):
     return "video;start;end;sentence\n" + "".join(f"a;{row};b\n" for row in rows)
 

@@ -27,6 +27,7 @@ def hdf5_of(path, contents):
         (["day1/door.mp4", "day2/door.mp4", "yard"], None),
         (["train/a", "train/b", "val/c"], None),
         (["train/a", "train/b"], None),
+        (["day1/door", "day1/yard", "day2/door", "day2/gate"], None),
         (["a/i3d", "b/i3d"], ["a", "b"]),
         (["day1/a/features", "day1/a/times", "day1/b/features"], ["day1/a", "day1/b"]),
     ],

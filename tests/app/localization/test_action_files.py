@@ -109,6 +109,8 @@ def test_known_classes(text, tmp_path):
 def test_numbers_that_tell_classes_apart_are_kept(tmp_path):
     (tmp_path / "known").write_text("2 point shot\n3 point shot\n")
     assert read_known(tmp_path / "known") == ("2 point shot", "3 point shot")
+    (tmp_path / "known").write_text("100 m sprint\n400 m hurdles\n")
+    assert read_known(tmp_path / "known") == ("100 m sprint", "400 m hurdles")
 
 
 def test_a_detections_decision_is_a_flag(tmp_path):

@@ -1,6 +1,7 @@
 """From a user's videos and spreadsheet to a model that `find` uses."""
 
 import json
+import shutil
 import zlib
 
 import pytest
@@ -45,12 +46,13 @@ def test_a_little_data_does_not_hurt(own, colour_video, command, tmp_path):
 
 
 def test_a_video_is_one_however_its_rows_spell_it(own, tmp_path):
-    labels, store = own
+    labels, store = own[0], tmp_path / "nested"
+    openvmr.extract(shutil.copytree(tmp_path / "videos", tmp_path / "footage/all").parent, store)
     weights = []
-    for second in ("day {}.mp4", "day {}"):
+    for second in ("all/day {}.mp4", "day {}"):
         rows = [
             f"{name.format(i)},4,12,{SHOWN[i % 4]} {take}"
-            for take, name in enumerate(["day {}.mp4", second])
+            for take, name in enumerate(["all/day {}.mp4", second])
             for i in range(8)
         ]
         labels.write_text("\n".join(["video,start,end,sentence", *rows]))

@@ -114,7 +114,13 @@ def test_eight_rows_train_from_options_and_a_config_file(small, command, tiny_en
     assert len(read_predictions(tmp_path / "p.jsonl")) == 6
     assert "R1@0.5" in command("evaluate", "--annotations", small.test, "--predictions", tmp_path / "p.jsonl")[1]
     predict = ["predict", "--model", out, "--annotations", small.test, *store, "--out"]
-    for file in (small.test, out / "model.json", out / "model.safetensors", small.features / "store.json"):
+    for file in (
+        small.test,
+        out / "model.json",
+        out / "model.safetensors",
+        small.features / "store.json",
+        small.features / "val0.npy",
+    ):
         before = file.read_bytes()
         status, _, error = command(*predict, file)
         assert status == 2 and "would replace the input" in error and file.read_bytes() == before
