@@ -97,7 +97,7 @@ def _with_extensions(videos: list[str]) -> list[str]:
     for video in dict.fromkeys(videos):
         if (bare := without_video_suffix(video)) != video:
             full.setdefault(bare, []).append(video)
-    return [names[0] if len(names := full.get(video, ())) == 1 else video for video in videos]
+    return [names[0] if len(names := full.get(video, [])) == 1 else video for video in videos]
 
 
 def read_table(
