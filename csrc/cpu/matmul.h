@@ -15,7 +15,7 @@ constexpr int kTileVectors = kIsa == Isa::kAvx512 ? 4 : 2;  // with the rows, 24
 template <typename T>
 constexpr int64_t kTileColumns = kTileVectors * kLanes<T>;
 constexpr int64_t kPanelDepth = 512;         // a packed panel stays in L2
-constexpr int64_t kCachedBytes = 1 << 20;    // a flow's worth of larger matrices comes from main memory
+constexpr int64_t kCachedBytes = 1 << 18;    // a flow's worth of larger matrices overflows L2 by far
 constexpr int64_t kFewRows = 8 * kTileRows;  // too few to repay packing
 
 template <typename T>
