@@ -15,15 +15,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from openvmr.data.datasets import make_timelines
-from openvmr.evaluation.actions import TIOUS, UNKNOWN, Matches, action_metrics, match_actions
-from openvmr.evaluation.ranking import auroc
-from openvmr.formats.actions import ActionVideo, read_actions
-from openvmr.formats.atomic import write_json
+from openvmr.actions.model import ActionModel
+from openvmr.actions.train import choose_threshold, train_actions
+from openvmr.common.atomic import write_json
+from openvmr.formats.annotations.actions import ActionVideo, read_actions
 from openvmr.formats.checkpoints import MODEL_FILE
-from openvmr.formats.stores import FeatureStore, StoreWriter
-from openvmr.localization.model import ActionModel
-from openvmr.localization.train import choose_threshold, train_actions
+from openvmr.formats.datasets import make_timelines
+from openvmr.formats.stores.features import FeatureStore, StoreWriter
+from openvmr.metrics.actions import TIOUS, UNKNOWN, Matches, action_metrics, match_actions
+from openvmr.metrics.ranking import auroc
 
 DATASETS = {"salads50": 4, "gtea": 3}  # How many classes are unknown.
 SPLITS = (0, 1, 2)

@@ -19,12 +19,12 @@ from torch import Tensor
 from benchmarks.actions.protocol import Trial, final_trial, parser_for, print_table, run, run_folder
 from benchmarks.ops.case import Case
 from benchmarks.ops.timing import OURS, measure
-from openvmr.data.timeline import Timeline
-from openvmr.formats.actions import read_actions
-from openvmr.formats.stores import FeatureStore
-from openvmr.localization import decoding
-from openvmr.localization.model import ActionModel
-from openvmr.localization.windows import TESTING_STEP, window_starts
+from openvmr.actions import decoding
+from openvmr.actions.model import ActionModel
+from openvmr.actions.windows import TESTING_STEP, window_starts
+from openvmr.common.timeline import Timeline
+from openvmr.formats.annotations.actions import read_actions
+from openvmr.formats.stores.features import FeatureStore
 
 SETTINGS = {"method": "opental"}
 ROUNDS_PER_CHECK = 8

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.commands.jobs import JOBS, OUT, Work
 from benchmarks.search.speed import OURS, run
-from openvmr.media.encoder import load_encoder
+from openvmr.encoders.paired import load_encoder
 
 SIZES = (0, 1, 10)
 QUICK = 1.0  # Seconds. A call that is quicker than this is timed again, now that all is loaded.

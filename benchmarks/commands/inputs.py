@@ -11,9 +11,9 @@ import numpy as np
 import openvmr
 from benchmarks.search.speed import write_busy_video
 from openvmr.cli.demo import SAMPLE
-from openvmr.formats.stores import StoreWriter
-from openvmr.media.encoder import load_encoder
-from openvmr.training.calibration.things import THINGS
+from openvmr.encoders.paired import load_encoder
+from openvmr.formats.stores.features import StoreWriter
+from openvmr.untrained.fitting.things import THINGS
 
 SCENES = ("an astronaut", "a cup of coffee", "a rocket", "a cat", "a cameraman", "galaxies")  # 6 s each.
 _CLASSES = 10

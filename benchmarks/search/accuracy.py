@@ -15,16 +15,16 @@ import numpy as np
 import torch
 
 import openvmr
-from openvmr.evaluation.moments import moment_metrics
-from openvmr.evaluation.ranking import auroc, expected_calibration_error
-from openvmr.formats.annotations import Annotation, read_annotations
+from openvmr.encoders.paired import load_encoder
+from openvmr.evaluation.predict import predict
+from openvmr.formats.annotations.moments import Annotation, read_annotations
 from openvmr.formats.predictions import Prediction
-from openvmr.formats.stores import FeatureStore
-from openvmr.media.encoder import load_encoder
-from openvmr.media.index import IndexedVideo, Indexer
-from openvmr.search.predict import predict
-from openvmr.search.scorer import Footage
-from openvmr.search.untrained import UntrainedScorer
+from openvmr.formats.stores.features import FeatureStore
+from openvmr.indexing.indexer import IndexedVideo, Indexer
+from openvmr.metrics.moments import moment_metrics
+from openvmr.metrics.ranking import auroc, expected_calibration_error
+from openvmr.scoring import Footage
+from openvmr.untrained.scorer import UntrainedScorer
 
 QUERIES = Path(__file__).with_name("queries.jsonl")
 STRIDE = 2.0

@@ -20,10 +20,10 @@ import torch
 
 import openvmr
 from openvmr.cli.demo import SAMPLE
-from openvmr.media import cache
-from openvmr.media.device import fast_dtype
-from openvmr.media.encoder import load_encoder
-from openvmr.media.index import Indexer
+from openvmr.common.device import fast_dtype
+from openvmr.encoders.paired import load_encoder
+from openvmr.indexing import cache
+from openvmr.indexing.indexer import Indexer
 
 PLAIN = [sys.executable, Path(__file__).with_name("plain.py")]
 OURS = [sys.executable, "-m", "openvmr"]

@@ -13,15 +13,15 @@ import numpy as np
 import torch
 from _runs import SEEDS, TEST_FILES, Figures, encode_each_sentence_once, print_table, remembered, sample_others
 
-from openvmr.evaluation.baselines import mahalanobis_scores, word_frequency_scores
-from openvmr.evaluation.ranking import auroc
-from openvmr.formats.annotations import Annotation, read_annotations
-from openvmr.model.text import TextSource
-from openvmr.model.trained import make_familiarity
-from openvmr.training.examples import split_off
-from openvmr.training.familiarity import count_token_pairs, fit_familiarity
+from openvmr.formats.annotations.moments import Annotation, read_annotations
+from openvmr.grounding.fitting.examples import split_off
+from openvmr.grounding.fitting.familiarity import count_token_pairs, fit_familiarity
+from openvmr.grounding.model import make_familiarity
+from openvmr.grounding.recipes import Recipe, make_recipe
+from openvmr.grounding.text import TextSource
+from openvmr.metrics.baselines import mahalanobis_scores, word_frequency_scores
+from openvmr.metrics.ranking import auroc
 from openvmr.training.loop import seeded
-from openvmr.training.recipes import Recipe, make_recipe
 from openvmr.training.runs import open_run
 
 ABLATIONS = {

@@ -14,12 +14,12 @@ import numpy as np
 import torch
 
 import openvmr_ext
-from openvmr.media.sentences import load_sentence_encoder
-from openvmr.model.config import ModelSpec
-from openvmr.model.trained import TrainedModel
-from openvmr.search.scorer import Footage
-from openvmr.search.trained import TrainedScorer
-from openvmr.training.recipes import make_recipe
+from openvmr.encoders.sentences import load_sentence_encoder
+from openvmr.grounding.config import ModelSpec
+from openvmr.grounding.model import TrainedModel
+from openvmr.grounding.recipes import make_recipe
+from openvmr.grounding.scorer import TrainedScorer
+from openvmr.scoring import Footage
 
 ROWS, WIDTH, SECONDS = 200, 1024, 400.0
 WORDS = "the a person she he takes cuts washes peels puts from on in into knife board sink leek onion bowl and out"

@@ -13,8 +13,8 @@ import numpy as np
 from _runs import SEEDS, TEST_FILES, Figures, encode_each_sentence_once, print_table, remembered, sample_others
 
 import openvmr
-from openvmr.evaluation.baselines import fixed_window_predictions
-from openvmr.formats.annotations import read_annotations
+from openvmr.formats.annotations.moments import read_annotations
+from openvmr.metrics.baselines import fixed_window_predictions
 
 LOCATING = ("R1@0.3", "R1@0.5", "R1@0.7", "R5@0.5", "mIoU")
 DECIDING = ("AUROC", "ECE", "existence-accuracy", "under the boundary")

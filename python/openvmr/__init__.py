@@ -3,23 +3,23 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from openvmr.errors import OpenVMRError
+from openvmr.common.errors import OpenVMRError
 
 if TYPE_CHECKING:
+    from openvmr.actions.predict import predict_actions
+    from openvmr.actions.train import train_actions
+    from openvmr.encoders.paired import register_encoder
     from openvmr.evaluation.evaluate import evaluate
     from openvmr.evaluation.evaluate_actions import evaluate_actions
-    from openvmr.formats.stores import FeatureStore
-    from openvmr.localization.predict import predict_actions
-    from openvmr.localization.train import train_actions
-    from openvmr.media.encoder import register_encoder
-    from openvmr.media.files import Skipped
+    from openvmr.evaluation.open_set import open_set
+    from openvmr.evaluation.predict import predict
+    from openvmr.formats.stores.features import FeatureStore
+    from openvmr.grounding.fitting.train import train
     from openvmr.search.answer import Answer, Moment
     from openvmr.search.api import extract, find, index
-    from openvmr.search.clips import cut_clips
-    from openvmr.search.open_set import open_set
-    from openvmr.search.predict import predict
-    from openvmr.training.calibration.fit import calibrate
-    from openvmr.training.train import train
+    from openvmr.search.saving import cut_clips
+    from openvmr.untrained.fitting.fit import calibrate
+    from openvmr.video.files import Skipped
     from openvmr.web.server import serve
 
 __all__ = [
@@ -46,24 +46,24 @@ __all__ = [
 
 # Each name loads when it is first used, so that `openvmr --help` does not wait for torch.
 _HOMES = {
-    "FeatureStore": "formats.stores",
+    "FeatureStore": "formats.stores.features",
     "evaluate": "evaluation.evaluate",
-    "open_set": "search.open_set",
-    "predict": "search.predict",
-    "train": "training.train",
+    "open_set": "evaluation.open_set",
+    "predict": "evaluation.predict",
+    "train": "grounding.fitting.train",
     "Answer": "search.answer",
     "Moment": "search.answer",
-    "Skipped": "media.files",
-    "calibrate": "training.calibration.fit",
-    "cut_clips": "search.clips",
+    "Skipped": "video.files",
+    "calibrate": "untrained.fitting.fit",
+    "cut_clips": "search.saving",
     "extract": "search.api",
     "find": "search.api",
     "index": "search.api",
-    "register_encoder": "media.encoder",
+    "register_encoder": "encoders.paired",
     "serve": "web.server",
     "evaluate_actions": "evaluation.evaluate_actions",
-    "predict_actions": "localization.predict",
-    "train_actions": "localization.train",
+    "predict_actions": "actions.predict",
+    "train_actions": "actions.train",
 }
 
 

@@ -7,13 +7,13 @@ import torch
 from torch.nn import functional as F
 
 from openvmr.cli import main
-from openvmr.errors import OpenVMRError
-from openvmr.media.cache import calibration_path
-from openvmr.media.encoder import load_encoder, register_encoder
-from openvmr.media.wording import as_captions
-from openvmr.model.untrained import Calibration
-from openvmr.model.untrained.calibration import SHIPPED
+from openvmr.common.errors import OpenVMRError
+from openvmr.encoders.paired import load_encoder, register_encoder
+from openvmr.encoders.wording import as_captions
+from openvmr.indexing.cache import calibration_path
 from openvmr.search import api
+from openvmr.untrained import Calibration
+from openvmr.untrained.calibration import SHIPPED
 
 PALETTE = {
     "grey": (128, 128, 128),

@@ -11,12 +11,12 @@ import pytest
 import uvicorn
 
 import openvmr
+from openvmr.actions import recipe as action_recipes
 from openvmr.cli import build_parser
 from openvmr.cli.demo import SAMPLE
-from openvmr.localization import recipe as action_recipes
-from openvmr.media import encoder
-from openvmr.media.sentences import load_sentence_encoder
-from openvmr.training import recipes
+from openvmr.encoders import paired as encoder
+from openvmr.encoders.sentences import load_sentence_encoder
+from openvmr.grounding import recipes
 
 ROOT = Path(__file__).resolve().parents[2]
 BLOCKS = [

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Sequence
 
 import openvmr
-from openvmr.errors import OpenVMRError
+from openvmr.common.errors import OpenVMRError
 
 ERROR = 2
 INTERRUPTED = 130

@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from openvmr.formats.stores import FeatureStore
+    from openvmr.formats.stores.features import FeatureStore
 
 
 def add_files(
@@ -46,7 +46,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
 
 
 def read_settings(args: argparse.Namespace) -> dict[str, Any]:
-    from openvmr.formats.settings import parse_assignments
+    from openvmr.common.settings import parse_assignments
     from openvmr.formats.text import read_json
 
     return (read_json(args.config) if args.config else {}) | parse_assignments(args.set)
@@ -65,7 +65,7 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
 
 
 def open_store(args: argparse.Namespace) -> "FeatureStore":
-    from openvmr.formats.stores import FeatureStore
+    from openvmr.formats.stores.features import FeatureStore
 
     return FeatureStore(args.features, array=args.array, stride=args.stride, window=args.window)
 

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from openvmr.media.defaults import DEFAULT_ENCODER, DEFAULT_STRIDE
-from openvmr.media.display import clock, printable
+from openvmr.common.defaults import DEFAULT_ENCODER, DEFAULT_STRIDE
+from openvmr.common.display import clock, printable
 
 if TYPE_CHECKING:
-    from openvmr.media.files import Skipped
     from openvmr.search.answer import Answer, Moment
+    from openvmr.video.files import Skipped
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import json
 
 import openvmr
 from openvmr.cli import _datasets, _search
-from openvmr.media.display import clock, printable
+from openvmr.common.display import clock, printable
 
 _ANNOTATIONS = "ActivityNet detection JSON, THUMOS14's files or their folder, or a CSV"
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from openvmr.media.display import clock, printable
+from openvmr.common.display import clock, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from openvmr.media import cache
+    from openvmr.indexing import cache
 
     if args.action == "clear":
         print(f"Freed {cache.clear_index() / 1e6:.1f} MB in {cache.cache_folder()}")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import openvmr
 from openvmr.cli._search import add_encoder_options, print_answer, report_skipped
-from openvmr.media.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
-from openvmr.media.display import printable
+from openvmr.common.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
+from openvmr.common.display import printable
 
 logger = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from openvmr.search.open_set import open_set
+    from openvmr.evaluation.open_set import open_set
 
     options = {name: getattr(args, name) for name in ("train", "durations", "strict", "plots", "device")}
     metrics = open_set(args.model, args.annotations, _datasets.open_store(args), args.others, **options)

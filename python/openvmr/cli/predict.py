@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from openvmr.search.predict import predict
+    from openvmr.evaluation.predict import predict
 
     options = {name: getattr(args, name) for name in ("model", "durations", "text_features", "device")}
     predictions = predict(args.annotations, _datasets.open_store(args), args.out, top_k=args.top, **options)

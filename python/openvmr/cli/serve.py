@@ -9,7 +9,7 @@ from pathlib import Path
 
 import openvmr
 from openvmr.cli._search import add_encoder_options
-from openvmr.media.defaults import DEFAULT_PORT
+from openvmr.common.defaults import DEFAULT_PORT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from openvmr.training.train import train
+    from openvmr.grounding.fitting.train import train
 
     settings = _datasets.read_settings(args)
     names = "val recipe preset seed durations text_features word_vectors unfamiliar init resume device"

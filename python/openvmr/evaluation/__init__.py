@@ -1,1 +1,1 @@
-"""Metrics, baselines and plots over predictions. Nothing here needs a model."""
+"""Predict for annotated data, and score the predictions."""

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from openvmr.data.datasets import duration_finder
-from openvmr.errors import OpenVMRError
-from openvmr.evaluation.moments import IOUS, RANKS, Metrics, moment_metrics
-from openvmr.evaluation.plots import plot_calibration, plot_distributions, plot_roc
-from openvmr.formats.annotations import Annotation, Paths, as_paths, read_annotations
+from openvmr.common.errors import OpenVMRError
+from openvmr.formats.annotations.moments import Annotation, Paths, as_paths, read_annotations
+from openvmr.formats.datasets import duration_finder
 from openvmr.formats.predictions import Prediction, match_predictions, read_predictions
-from openvmr.formats.stores import FeatureStore
+from openvmr.formats.stores.features import FeatureStore
+from openvmr.metrics.moments import IOUS, RANKS, Metrics, moment_metrics
+from openvmr.metrics.plots import plot_calibration, plot_distributions, plot_roc
 
 logger = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from openvmr.errors import OpenVMRError
-from openvmr.evaluation.action_plots import plot_open_set
-from openvmr.evaluation.actions import TIOUS, action_metrics, match_actions
-from openvmr.formats.actions import ActionVideo, read_actions, read_known, suggest_label
-from openvmr.formats.annotations import Paths
-from openvmr.formats.arrays import Ids
+from openvmr.common.errors import OpenVMRError
+from openvmr.formats.annotations.actions import ActionVideo, read_actions, read_known, suggest_label
+from openvmr.formats.annotations.moments import Paths
 from openvmr.formats.detections import OOD_SCORES, Detections, read_detections
+from openvmr.formats.stores.arrays import Ids
+from openvmr.metrics.action_plots import plot_open_set
+from openvmr.metrics.actions import TIOUS, action_metrics, match_actions
 
 logger = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from openvmr.errors import OpenVMRError
-from openvmr.formats.atomic import atomic_write, write_json
+from openvmr.common.atomic import atomic_write, write_json
+from openvmr.common.errors import OpenVMRError
 from openvmr.formats.text import only_json, read_json
 
 VERSION = 1

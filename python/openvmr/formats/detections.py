@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from openvmr.errors import OpenVMRError
-from openvmr.formats.actions import as_label, suggest_label
-from openvmr.formats.atomic import atomic_write
-from openvmr.formats.layouts import as_window
+from openvmr.common.atomic import atomic_write
+from openvmr.common.errors import OpenVMRError
+from openvmr.formats.annotations.actions import as_label, suggest_label
+from openvmr.formats.annotations.layouts import as_window
 from openvmr.formats.text import as_flag, as_list, as_number, as_object, collector_paused, located, read_json
 
 VERSION = "1.0"

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from openvmr.errors import OpenVMRError
-from openvmr.formats.annotations import Paths, as_paths
-from openvmr.formats.arrays import ARRAY_SUFFIXES, VIDEO_SUFFIXES
+from openvmr.common.errors import OpenVMRError
+from openvmr.formats.annotations.moments import Paths, as_paths
+from openvmr.formats.stores.arrays import ARRAY_SUFFIXES, VIDEO_SUFFIXES
 
 _OWN_FILES = ("model.*", "known.json", "run.json", "untrained.safetensors", "*.state.safetensors", "store.*")
 

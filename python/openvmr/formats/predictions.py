@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from openvmr.errors import OpenVMRError
-from openvmr.formats.annotations import Annotation
-from openvmr.formats.atomic import write_text
+from openvmr.common.atomic import write_text
+from openvmr.common.errors import OpenVMRError
+from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.text import (
     as_id,
     as_list,

@@ -11,7 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from openvmr.errors import OpenVMRError
+from openvmr.common.errors import OpenVMRError
 
 MOST_BYTES = 2**30
 MOST_SECONDS = 1e7

@@ -1,1 +1,1 @@
-"""Answer a sentence over indexed videos, with the untrained scorer or a trained model."""
+"""Answer a query over indexed videos."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from openvmr.media.files import Skipped
+from openvmr.video.files import Skipped
 
 
 @dataclass(frozen=True)

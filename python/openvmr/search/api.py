@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from openvmr.errors import OpenVMRError
-from openvmr.media.defaults import DEFAULT_ENCODER, DEFAULT_STRIDE, DEFAULT_THRESHOLD, DEFAULT_TOP
-from openvmr.media.encoder import load_encoder
-from openvmr.media.files import Skipped, list_videos, my_share, stamp
-from openvmr.media.index import IndexedVideo, Indexer
-from openvmr.model.untrained import find_calibration
+from openvmr.common.defaults import DEFAULT_ENCODER, DEFAULT_STRIDE, DEFAULT_THRESHOLD, DEFAULT_TOP
+from openvmr.common.errors import OpenVMRError
+from openvmr.encoders.paired import load_encoder
+from openvmr.indexing.indexer import IndexedVideo, Indexer
+from openvmr.scoring import Scorer
 from openvmr.search.answer import Answer
 from openvmr.search.library import Library, check_question
-from openvmr.search.scorer import Scorer
-from openvmr.search.untrained import UntrainedScorer
+from openvmr.untrained import find_calibration
+from openvmr.untrained.scorer import UntrainedScorer
+from openvmr.video.files import Skipped, list_videos, my_share, stamp
 
 PathLike = str | os.PathLike[str]
 
@@ -61,7 +61,7 @@ def extract(
     path: PathLike, out: PathLike, *, encoder: str | None = None, stride: float | None = None
 ) -> tuple[list[Path], list[Skipped]]:
     """As `index`, and write the embeddings to the feature store `out`. A video's id is its path within `path`."""
-    from openvmr.formats.stores import StoreWriter
+    from openvmr.formats.stores.features import StoreWriter
 
     root = Path(path).expanduser()
     videos, skipped = list_videos([root])
@@ -94,7 +94,7 @@ def _untrained(encoder: str, stride: float, _stamp: object) -> Scorer:
 
 @lru_cache(4)
 def _trained(folder: Path, _stamps: object) -> Scorer:
-    from openvmr.search.trained import load_scorer
+    from openvmr.grounding.scorer import load_scorer
 
     return load_scorer(folder)
 

@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Iterable
 
-from openvmr.errors import OpenVMRError
-from openvmr.media.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
-from openvmr.media.display import printable
-from openvmr.media.files import Skipped
-from openvmr.media.index import IndexedVideo
-from openvmr.media.wording import check_sentence
+from openvmr.common.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
+from openvmr.common.display import printable
+from openvmr.common.errors import OpenVMRError
+from openvmr.encoders.wording import check_sentence
+from openvmr.indexing.indexer import IndexedVideo
+from openvmr.scoring import NOT_IN_VIDEO, Footage, Scorer
 from openvmr.search.answer import Answer, Moment, Trace
-from openvmr.search.scorer import NOT_IN_VIDEO, Footage, Scorer
+from openvmr.video.files import Skipped
 
 MAX_TOP = 1000
 

@@ -1,1 +1,1 @@
-"""Recipes, losses, the training loop and calibration."""
+"""The training loop, its runs and their resumption. Nothing here knows a task."""

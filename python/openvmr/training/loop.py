@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
-from openvmr.errors import OpenVMRError
-from openvmr.formats.settings import setting
-from openvmr.media.device import fast_dtype
+from openvmr.common.device import fast_dtype
+from openvmr.common.errors import OpenVMRError
+from openvmr.common.settings import setting
 from openvmr.training.processes import on_first, rank, world_size
 from openvmr.training.runs import Record, Run
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from openvmr.errors import OpenVMRError
+from openvmr.common.errors import OpenVMRError
 
 Result = TypeVar("Result")
 

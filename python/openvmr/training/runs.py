@@ -12,11 +12,11 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from openvmr.errors import OpenVMRError
-from openvmr.evaluation.plots import plot_curves
-from openvmr.formats.atomic import write_json, write_text
+from openvmr.common.atomic import write_json, write_text
+from openvmr.common.errors import OpenVMRError
 from openvmr.formats.checkpoints import MODEL_FILE, VERSION, load_state, save_state
 from openvmr.formats.text import read_json
+from openvmr.metrics.plots import plot_curves
 from openvmr.training.processes import on_first, process_group, rank, world_size
 
 logger = logging.getLogger(__name__)

@@ -10,12 +10,12 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from openvmr.errors import OpenVMRError
-from openvmr.media.clips import thumbnail, write_clip
-from openvmr.media.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
-from openvmr.media.display import printable
-from openvmr.media.files import Skipped
-from openvmr.media.index import IndexedVideo
+from openvmr.common.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
+from openvmr.common.display import printable
+from openvmr.common.errors import OpenVMRError
+from openvmr.indexing.indexer import IndexedVideo
+from openvmr.video.cutting import thumbnail, write_clip
+from openvmr.video.files import Skipped
 from openvmr.web.collection import Collection, NotReady, video_id
 
 LONGEST_PREVIEW = 60.0

@@ -7,14 +7,14 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from openvmr.errors import OpenVMRError
-from openvmr.media.encoder import load_encoder
-from openvmr.media.files import Skipped, list_videos, stamp
-from openvmr.media.index import IndexedVideo, Indexer
-from openvmr.media.progress import Progress
+from openvmr.common.errors import OpenVMRError
+from openvmr.encoders.paired import load_encoder
+from openvmr.indexing.indexer import IndexedVideo, Indexer
+from openvmr.indexing.progress import Progress
+from openvmr.scoring import Scorer
 from openvmr.search.answer import Answer
 from openvmr.search.library import Library
-from openvmr.search.scorer import Scorer
+from openvmr.video.files import Skipped, list_videos, stamp
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import socket
 import webbrowser
 from pathlib import Path
 
-from openvmr.errors import OpenVMRError
-from openvmr.media.defaults import DEFAULT_PORT
+from openvmr.common.defaults import DEFAULT_PORT
+from openvmr.common.errors import OpenVMRError
 from openvmr.search.api import PathLike, choose_scorer
 from openvmr.web.collection import Collection
 

@@ -4,8 +4,8 @@ import pytest
 
 from openvmr import OpenVMRError
 from openvmr.formats import text as text_files
-from openvmr.formats.annotations import Annotation, read_annotations, read_durations, write_annotations
-from openvmr.formats.times import parse_time
+from openvmr.formats.annotations.moments import Annotation, read_annotations, read_durations, write_annotations
+from openvmr.formats.annotations.times import parse_time
 
 ROW = {"qid": 7, "query": "A dog swims.", "vid": "xy_z_60.0_210.0", "duration": 150}
 

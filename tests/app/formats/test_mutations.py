@@ -8,12 +8,12 @@ from contextlib import suppress
 import pytest
 
 from openvmr import OpenVMRError
-from openvmr.formats.actions import read_actions, read_known
-from openvmr.formats.annotations import read_annotations, read_durations
+from openvmr.formats.annotations.actions import read_actions, read_known
+from openvmr.formats.annotations.moments import read_annotations, read_durations
 from openvmr.formats.detections import read_detections
 from openvmr.formats.predictions import read_predictions
-from openvmr.formats.stores import read_store_info
-from openvmr.formats.word_vectors import read_word_vectors
+from openvmr.formats.stores.features import read_store_info
+from openvmr.formats.stores.word_vectors import read_word_vectors
 
 
 def moments(path):

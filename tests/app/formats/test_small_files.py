@@ -7,12 +7,12 @@ import torch
 from safetensors.torch import save_file
 
 from openvmr import OpenVMRError
-from openvmr.formats import word_vectors
-from openvmr.formats.annotations import Annotation
-from openvmr.formats.atomic import atomic_write, write_text
+from openvmr.common.atomic import atomic_write, write_text
+from openvmr.common.settings import with_settings
+from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.checkpoints import load_model, load_state, save_model
 from openvmr.formats.predictions import Prediction, match_predictions, read_predictions, write_predictions
-from openvmr.formats.settings import with_settings
+from openvmr.formats.stores import word_vectors
 
 ROWS = [Annotation(1, "a", "x"), Annotation("1", "b", "x"), Annotation(2, "a", "y"), Annotation(2, "a", "y")]
 

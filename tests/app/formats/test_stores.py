@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from openvmr import OpenVMRError
-from openvmr.formats.stores import FeatureStore, StoreWriter, TextStore
+from openvmr.formats.stores.features import FeatureStore, StoreWriter, TextStore
 
 ROWS = np.arange(20 * 16, dtype=np.float16).reshape(20, 16)
 

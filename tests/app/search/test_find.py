@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import openvmr
-from openvmr.media.sampling import Samples
+from openvmr.video.sampling import Samples
 from tests.app.conftest import Colours
 
 pytestmark = pytest.mark.usefixtures("colours")

@@ -15,10 +15,10 @@ from torch.nn import functional as F
 import openvmr
 from benchmarks.search.accuracy import real_footage
 from openvmr.cli.demo import SAMPLE
-from openvmr.media.hub import fetch_model
-from openvmr.media.index import Indexer
-from openvmr.media.sampling import Samples
-from openvmr.model.untrained import load_matcher
+from openvmr.encoders.hub import fetch_model
+from openvmr.indexing.indexer import Indexer
+from openvmr.untrained import load_matcher
+from openvmr.video.sampling import Samples
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from openvmr.search.untrained import UntrainedScorer
+from openvmr.untrained.scorer import UntrainedScorer
 from openvmr.web.collection import Collection
 
 

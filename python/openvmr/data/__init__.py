@@ -1,1 +1,0 @@
-"""Datasets, batches, and the one conversion between seconds and feature rows."""

@@ -1,0 +1,116 @@
+"""Paired encoders: models that embed frames and sentences in one space."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+from torch.nn import functional as F
+
+from openvmr.common.defaults import DEFAULT_ENCODER
+from openvmr.common.device import best_device, fast_dtype
+from openvmr.common.errors import OpenVMRError
+from openvmr.encoders.hub import WEIGHTS, fetch_model
+from openvmr.encoders.siglip import SiglipText, SiglipVision, is_siglip2
+from openvmr.encoders.towers import TextTower, VisionTower
+from openvmr.encoders.wording import as_captions
+
+Tower = TypeVar("Tower")
+
+REMEMBERED_SENTENCES = 20_000
+_SETTINGS = ("config.json", "preprocessor_config.json")
+_VOCABULARY = "tokenizer.json or tokenizer.model or spiece.model or vocab.json or vocab.txt"
+
+
+class PairedEncoder(Protocol):
+    @property
+    def name(self) -> str:
+        """What `load_encoder` knows it by."""
+
+    @property
+    def revision(self) -> str:
+        """Changes whenever the weights do, so that an index made with other weights is not reused."""
+
+    @property
+    def frame_size(self) -> int:
+        """The side S of the square that frames are scaled to."""
+
+    def embed_frames(self, frames: Tensor) -> Tensor:
+        """(N, S, S, 3) uint8 RGB to (N, D) float32 unit rows on the CPU."""
+
+    def embed_sentences(self, sentences: Sequence[str]) -> Tensor:
+        """Sentences as people type them to (N, D) float32 unit rows on the CPU."""
+
+
+class PretrainedEncoder:
+    """A CLIP-like model from the Hugging Face hub or a folder. Each tower loads when it is first needed."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._embed_sentence = lru_cache(REMEMBERED_SENTENCES)(self._embed_captions)
+
+    @cached_property
+    def revision(self) -> str:
+        """Not the hub's commit, which changes with the model's card too."""
+        weights = self._folder / WEIGHTS
+        settings = zlib.crc32(b"".join((self._folder / name).read_bytes() for name in _SETTINGS))
+        if weights.is_symlink() and not Path(self.name).is_dir():
+            return f"{weights.readlink().name}-{settings}"  # The hub's cache names a file by its hash.
+        return f"{weights.stat().st_size}-{weights.stat().st_mtime_ns}-{settings}"
+
+    @property
+    def frame_size(self) -> int:
+        return self._vision.frame_size
+
+    @torch.no_grad()
+    def embed_frames(self, frames: Tensor) -> Tensor:
+        return F.normalize(self._vision(frames).float()).cpu()
+
+    def embed_sentences(self, sentences: Sequence[str]) -> Tensor:
+        return torch.stack([self._embed_sentence(*as_captions(sentence)) for sentence in sentences])
+
+    @torch.no_grad()
+    def _embed_captions(self, *captions: str) -> Tensor:
+        return F.normalize(F.normalize(self._text(captions).float()).sum(0), dim=0).cpu()
+
+    @cached_property
+    def _folder(self) -> Path:
+        vocabulary = "tokenizer.model" if self.name == DEFAULT_ENCODER else _VOCABULARY
+        return fetch_model(self.name, (*_SETTINGS, WEIGHTS, "tokenizer_config.json", vocabulary))
+
+    @cached_property
+    def _vision(self) -> SiglipVision | VisionTower:
+        return self._load(SiglipVision) if is_siglip2(self._folder) else self._load(VisionTower)
+
+    @cached_property
+    def _text(self) -> Callable[[Sequence[str]], Tensor]:
+        return self._load(SiglipText) if is_siglip2(self._folder) else self._load(TextTower)
+
+    def _load(self, tower: Callable[[Path, torch.device, torch.dtype], Tower]) -> Tower:
+        device = best_device()
+        try:
+            return tower(self._folder, device, fast_dtype(device))
+        except (ValueError, ImportError, SafetensorError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise OpenVMRError(f"could not load the model in {self._folder}: {cause}") from error
+
+
+_loaded: dict[str, PairedEncoder] = {}
+
+
+def load_encoder(name: str = DEFAULT_ENCODER) -> PairedEncoder:
+    """The encoder with this hub name, folder or registered name. Each is loaded once per process."""
+    if name not in _loaded and (folder := Path(name).expanduser()).is_dir():
+        name = str(folder.resolve())
+    if name not in _loaded:
+        _loaded[name] = PretrainedEncoder(name)
+    return _loaded[name]
+
+
+def register_encoder(encoder: PairedEncoder) -> None:
+    """Make an encoder of your own available under its name."""
+    _loaded[encoder.name] = encoder

@@ -1,0 +1,62 @@
+"""A frozen sentence encoder in the style of sentence-transformers: the mean token state, at unit length."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from tqdm import tqdm
+
+from openvmr.common.device import best_device
+from openvmr.encoders.hub import fetch_model
+
+MAX_TOKENS = 256
+BATCH = 64
+
+
+class EncodedSentence(NamedTuple):
+    """`vector` (D,) has unit length. `ids` (L,) index the embedding table."""
+
+    vector: Tensor
+    ids: Tensor
+
+
+class SentenceEncoder:
+    """A BERT-like model by hub name or folder. Results are float32, on the CPU."""
+
+    def __init__(self, name: str) -> None:
+        import transformers
+        from tokenizers import Tokenizer
+
+        folder = fetch_model(name, needs=("config.json", "model.safetensors", "tokenizer.json"))
+        transformers.logging.disable_progress_bar()
+        self._device = best_device()
+        self._model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32).eval().requires_grad_(False)
+        self.table: Tensor = self._model.get_input_embeddings().weight.detach()
+        self._model.to(self._device)
+        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(MAX_TOKENS)
+        self.commonest_word: int = self._tokenizer.encode("the", add_special_tokens=False).ids[0]
+
+    @torch.no_grad()
+    def encode(self, sentences: Sequence[str]) -> list[EncodedSentence]:
+        """Sentences of one length are encoded together, so no work goes to padding."""
+        ids = [self._tokenizer.encode(sentence).ids for sentence in sentences]
+        by_length: dict[int, list[int]] = {}
+        for index, own in enumerate(ids):
+            by_length.setdefault(len(own), []).append(index)
+        batches = [same[at : at + BATCH] for same in by_length.values() for at in range(0, len(same), BATCH)]
+        encoded: dict[int, EncodedSentence] = {}
+        for batch in tqdm(batches, "Encoding sentences", disable=None, leave=False) if len(ids) > BATCH else batches:
+            tokens = torch.tensor([ids[index] for index in batch])
+            states = self._model(input_ids=tokens.to(self._device)).last_hidden_state
+            encoded.update(zip(batch, map(EncodedSentence, F.normalize(states.mean(1)).cpu(), tokens), strict=True))
+        return [encoded[index] for index in range(len(ids))]
+
+
+@functools.cache
+def load_sentence_encoder(name: str) -> SentenceEncoder:
+    return SentenceEncoder(name)

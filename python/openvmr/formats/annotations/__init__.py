@@ -1,0 +1,1 @@
+"""Annotated moments and actions, in public layouts and in sheets."""

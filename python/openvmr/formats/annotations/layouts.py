@@ -1,0 +1,167 @@
+"""The layouts that annotation files come in, told apart by their contents. Labels are read as written."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from openvmr.formats.annotations import sheets
+from openvmr.formats.text import (
+    as_flag,
+    as_id,
+    as_list,
+    as_object,
+    as_positive,
+    as_time,
+    as_unicode,
+    as_video,
+    json_records,
+    located,
+    numbered_lines,
+    read_text,
+)
+
+Window = tuple[float, float]
+
+SHEET_HEADS = {
+    "video": sheets.VIDEO_HEADS,
+    "start": sheets.START_HEADS,
+    "end": sheets.END_HEADS,
+    "sentence": ("sentence", "query", "caption", "description", "text"),
+    "duration": ("video duration", "video length"),  # A bare "duration" is as often the moment's.
+    "qid": ("qid",),
+}
+ABSENT = ("absent", "none")
+_CHARADES_LINE = re.compile(r"^[^\s,;]+[ \t]+[-\d.]+[ \t]+[-\d.]+[ \t]*##", flags=re.M)
+
+
+class Entry(NamedTuple):
+    """One row as written. `windows` is empty for a negative and None for an unlabelled row."""
+
+    place: str
+    qid: int | str | None
+    vid: str
+    query: str
+    duration: float | None
+    windows: list[Window] | None
+    in_sheet: bool = False
+
+
+def read_entries(path: str | Path) -> Iterator[Entry]:
+    text = read_text(path)
+    if not text or text.isspace():
+        return iter(())
+    if re.match(r"\s*(\{|\[\s*[{\]])", text) or Path(path).suffix.lower() in (".json", ".jsonl"):
+        return _json(text, path)
+    return _charades(text, path) if _CHARADES_LINE.search(text[:2000]) else _sheet(text, path)
+
+
+def _entry(
+    place: str, qid: Any, vid: Any, query: Any, duration: Any, windows: list[Window] | None, *, in_sheet: bool = False
+) -> Entry:
+    if not isinstance(query, str) or not (words := query.split()):
+        raise ValueError(f"the sentence should be a text that is not empty, found {query!r:.60}")
+    return Entry(
+        place,
+        None if qid is None else as_id(qid, "qid"),
+        as_video(vid),
+        as_unicode(" ".join(words), "the sentence"),
+        None if duration is None else as_positive(duration, "the duration"),
+        windows,
+        in_sheet,
+    )
+
+
+def as_window(pair: Any, per_second: float = 1.0) -> Window:
+    if not isinstance(pair, list) or len(pair) != 2:
+        raise ValueError(f"a window should be [start, end], found {pair!r:.60}")
+    return as_time(pair[0], "a start", per_second), as_time(pair[1], "an end", per_second)
+
+
+def _json(text: str, path: str | Path) -> Iterator[Entry]:
+    records = json_records(text, path)
+    first = list(islice(records, 2))
+    only = first[0][1] if len(first) == 1 and isinstance(first[0][1], dict) else {}
+    with located(path) as at:
+        if not isinstance(only.get("query"), str) and any(isinstance(video, dict) for video in only.values()):
+            for vid, video in only.items():
+                at.place = f"{path}, key {vid!r}"
+                yield from _video(at.place, vid, as_object(video))
+        else:
+            for at.place, record in chain(first, records):
+                yield _record(at.place, as_object(record))
+
+
+def _record(place: str, record: dict[str, Any]) -> Entry:
+    """QVHighlights' JSON Lines, with the three spellings of a negative."""
+    written = record.get("relevant_windows")
+    windows = None if written is None else [as_window(pair) for pair in as_list(written, "relevant_windows")]
+    if as_flag(record.get("no_answer"), "no_answer") or windows == [(0.0, 0.0)]:
+        windows = []
+    return _entry(place, record.get("qid"), record["vid"], record["query"], record.get("duration"), windows)
+
+
+def _video(place: str, vid: str, video: dict[str, Any]) -> list[Entry]:
+    """One video of ActivityNet Captions, TACoS (times in frames) or Charades-RF."""
+    duration = video.get("duration")
+    if "sts" in video:
+        return [_charades_rf(place, vid, duration, as_object(item)) for item in as_list(video["sts"], "sts")]
+    per_second = 1.0
+    if duration is None and ("fps" in video or "num_frames" in video):
+        per_second = as_positive(video["fps"], "fps")
+        duration = as_time(video["num_frames"], "num_frames", per_second)
+    sentences, times = as_list(video["sentences"], "sentences"), as_list(video["timestamps"], "timestamps")
+    if len(sentences) != len(times):
+        raise ValueError(f"{len(sentences)} sentences but {len(times)} timestamps")
+    pairs = zip(sentences, times, strict=True)
+    return [_entry(place, None, vid, sentence, duration, [as_window(pair, per_second)]) for sentence, pair in pairs]
+
+
+def _charades_rf(place: str, vid: str, duration: Any, item: dict[str, Any]) -> Entry:
+    windows = [] if as_flag(item.get("no_answer"), "no_answer") else [as_window(item["timestamp"])]
+    return _entry(place, item.get("id"), vid, item["sentence"], duration, windows)
+
+
+def _charades(text: str, path: str | Path) -> Iterator[Entry]:
+    file = str(path)
+    with located(file) as at:
+        for number, line in numbered_lines(text):
+            at.place = f"{file}, line {number}"
+            head, mark, sentence = line.partition("##")
+            if not mark or len(fields := head.rsplit(maxsplit=2)) != 3:
+                raise ValueError(f"expected 'VIDEO START END##sentence', found {line!r:.60}")
+            yield _entry(at.place, None, fields[0], sentence, None, [as_window(fields[1:])])
+
+
+def sheet_durations(table: sheets.Table) -> dict[str, float]:
+    """Seconds by the video's cell. One of a video's rows is enough, as where the cells are merged."""
+    durations: dict[str, float] = {}
+    if "duration" in table.columns:
+        seconds_in = table.time_reader("start", "end", "duration")
+        with located("") as at:
+            for at.place, vid, cell in table.rows("video", "duration"):
+                if cell:
+                    note_duration(durations, vid, seconds_in(cell))
+    return durations
+
+
+def note_duration(durations: dict[str, float], vid: str, value: Any) -> None:
+    seconds = as_positive(value, "the duration")
+    if durations.setdefault(vid, seconds) != seconds:
+        raise ValueError(f"{vid!r} lasts {seconds:g} s here, but {durations[vid]:g} s earlier")
+
+
+def _sheet(text: str, path: str | Path) -> Iterator[Entry]:
+    table = sheets.read_table(text, path, SHEET_HEADS, optional=("duration", "qid"))
+    seconds_in, durations = table.time_reader("start", "end"), sheet_durations(table)
+    with located(path) as at:
+        for at.place, qid, vid, start, end, sentence in table.rows("qid", "video", "start", "end", "sentence"):
+            windows: list[Window] | None
+            if not start and not end:
+                windows = None
+            elif start.lower() in ABSENT and end.lower() in ("", *ABSENT):
+                windows = []
+            else:
+                windows = [(seconds_in(start), seconds_in(end))]
+            yield _entry(at.place, qid or None, vid, sentence, durations.get(vid), windows, in_sheet=True)

@@ -1,0 +1,136 @@
+"""Annotations of any layout as one kind of row, with labels repaired and identities checked."""
+
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from openvmr.common.atomic import write_text
+from openvmr.common.errors import OpenVMRError
+from openvmr.formats.annotations import sheets
+from openvmr.formats.annotations.layouts import Window, note_duration, read_entries, sheet_durations
+from openvmr.formats.annotations.times import parse_time
+from openvmr.formats.text import as_video, collector_paused, located, only_json, read_text
+
+logger = logging.getLogger(__name__)
+
+Paths = str | Path | Sequence[str | Path]
+DurationOf = Callable[[str], float | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    """A sentence asked of a video. Times are seconds.
+
+    `present` is True for a positive, False for a negative and None for an unlabelled row. A positive has no
+    windows if repair dropped them all. `source` is the file that the row came from. A row `in_sheet` has room
+    for one moment, so others may give its sentence more.
+    """
+
+    qid: int | str
+    vid: str
+    query: str
+    duration: float | None = None
+    windows: tuple[Window, ...] = ()
+    present: bool | None = None
+    source: str = field(default="", compare=False)
+    in_sheet: bool = field(default=False, compare=False)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return str(self.qid), self.vid
+
+
+def as_paths(paths: Paths) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+
+
+@collector_paused()
+def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, clip: bool = True) -> list[Annotation]:
+    """Read one or several files of any layout. Rows without a qid are numbered from 0, on through the files.
+
+    Args:
+        duration_of: gives the duration of a video for which the file has none, or None.
+        clip: whether labels are cut to [0, duration].
+    """
+    rows: list[Annotation] = []
+    seen: dict[tuple[str, str], tuple[Any, ...]] = {}
+    find_duration = cache(duration_of) if duration_of else None
+    for path in as_paths(paths):
+        before, source, repairs = len(rows), str(path), Counter[str]()
+        for place, qid, vid, query, duration, written, in_sheet in read_entries(path):
+            qid = len(rows) if qid is None else qid
+            duration = duration or (find_duration(vid) if find_duration else None)
+            said = (place, query, duration, written and tuple(written))
+            if (first := seen.setdefault((str(qid), vid), said)) is not said and first[1:] != said[1:]:
+                raise OpenVMRError(f"{place}: qid {qid!r} of video {vid!r} has other contents at {first[0]}.")
+            windows = repair_windows(written or (), duration, repairs, clip=clip)
+            present = None if written is None else bool(written)
+            rows.append(Annotation(qid, vid, query, duration, windows, present, source, in_sheet))
+        if len(rows) == before:
+            raise OpenVMRError(f"{path} holds no annotations.")
+        if 0 < (unlabelled := sum(row.present is None for row in rows[before:])) < len(rows) - before:
+            repairs["rows without times, which are neither trained on nor scored"] = unlabelled
+        if repairs:
+            logger.warning("%s: %s.", path, "; ".join(f"{kind}: {count}" for kind, count in repairs.items()))
+    return rows
+
+
+def repair_windows(
+    windows: Sequence[Window], duration: float | None, repairs: Counter[str], *, clip: bool = True
+) -> tuple[Window, ...]:
+    """Clip to [0, duration] and drop what is then reversed or empty, counting each kind in `repairs`."""
+    kept = []
+    for window in windows:
+        start, end = window
+        clipped = clip and (start < 0 or end > (duration or end))
+        if clipped:
+            start, end = window = max(start, 0.0), min(end, duration or end)
+        if start >= end:
+            repairs["labels dropped as reversed, empty or outside the video"] += 1
+            continue
+        if clipped:
+            repairs["labels clipped to the video"] += 1
+        kept.append(window)
+    return tuple(kept)
+
+
+def write_annotations(path: str | Path, rows: Iterable[Annotation]) -> None:
+    """Write JSON Lines. A positive without a window gets a reversed one, so that it is read back as it was."""
+    lines = []
+    for row in rows:
+        record: dict[str, object] = {"qid": row.qid, "query": row.query, "vid": row.vid, "duration": row.duration}
+        if row.present is not None:
+            record["relevant_windows"] = row.windows or ([[1, 0]] if row.present else [])
+        lines.append(json.dumps(record, ensure_ascii=False) + "\n")
+    write_text(path, "".join(lines))
+
+
+def read_durations(paths: Paths) -> dict[str, float]:
+    """Seconds by video, from Charades' CSV (`id`, `length`), or JSON `{vid: seconds}` or `{vid: {"duration": s}}`."""
+    durations: dict[str, float] = {}
+    for path in as_paths(paths):
+        written = _written_durations(path)
+        if not written:
+            raise OpenVMRError(f"{path} holds no durations.")
+        with located(path) as at:
+            for vid, value in written.items():
+                at.place = f"{path}, video {vid!r}"
+                value = value["duration"] if isinstance(value, dict) else value
+                note_duration(durations, as_video(vid), parse_time(value) if isinstance(value, str) else value)
+    return durations
+
+
+def _written_durations(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    if text.lstrip().startswith("{") or path.suffix.lower() == ".json":
+        return only_json(text, path)
+    table = sheets.read_table(text, path, {"video": (*sheets.VIDEO_HEADS, "id"), "duration": ("length", "duration")})
+    if "" in (cells := table.columns["duration"]):
+        raise OpenVMRError(f"{table.places[cells.index('')]}: the duration is empty.")
+    return sheet_durations(table)

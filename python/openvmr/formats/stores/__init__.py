@@ -1,0 +1,1 @@
+"""Feature stores, text features and word vectors."""

@@ -1,0 +1,1 @@
+"""The trained model: its networks, its judgement of presence, and its training."""

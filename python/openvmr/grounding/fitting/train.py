@@ -1,0 +1,248 @@
+"""Train, calibrate and save a moment retrieval model."""
+
+import dataclasses
+import logging
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from openvmr.common.device import choose_device
+from openvmr.common.errors import OpenVMRError
+from openvmr.common.timeline import Timeline, describe_timing
+from openvmr.formats.annotations.moments import Annotation, Paths
+from openvmr.formats.datasets import load_splits, one_spelling
+from openvmr.formats.stores.features import FeatureStore, TextStore, as_store
+from openvmr.formats.stores.word_vectors import read_word_vectors
+from openvmr.formats.text import numbered_lines, read_text
+from openvmr.grounding.config import ModelSettings, ModelSpec
+from openvmr.grounding.fitting import examples
+from openvmr.grounding.fitting.examples import Split
+from openvmr.grounding.fitting.familiarity import count_token_pairs, fit_familiarity
+from openvmr.grounding.fitting.presence import calibrate_presence
+from openvmr.grounding.fitting.task import GroundingTask
+from openvmr.grounding.model import TrainedModel
+from openvmr.grounding.recipes import Recipe, make_recipe
+from openvmr.grounding.text import TextSource, split_words
+from openvmr.grounding.videos import ClipCache
+from openvmr.training.loop import fit, seeded
+from openvmr.training.processes import on_first
+from openvmr.training.runs import fingerprint, open_run
+from openvmr.untrained import load_matcher
+
+logger = logging.getLogger(__name__)
+
+_USUAL_ROWS = (16, 64)  # Without a `rows` setting, videos are resampled to their median length, within these.
+
+
+def train(
+    train: Paths,
+    features: Paths | FeatureStore,
+    out: str | Path,
+    *,
+    val: Paths | None = None,
+    recipe: str = "default",
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    durations: Paths | None = None,
+    text_features: str | Path | None = None,
+    word_vectors: str | Path | None = None,
+    unfamiliar: str | Path | None = None,
+    init: str | Path | None = None,
+    resume: bool = False,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """Train a model into the new folder `out`, and return the report that is saved with it.
+
+    Args:
+        train, val: annotation files of any layout. Without `val`, some videos are held out.
+        features: the feature store, or several to join.
+        recipe, preset, settings: `default` or `paper`; `charades`, `tacos` or `activitynet`; and changes to them.
+        durations: files of video durations, for annotations and stores without them.
+        text_features: a store of token features by qid, in place of a text encoder.
+        word_vectors: a file in GloVe's text format, for the word GRU.
+        unfamiliar: a text file of sentences to reject, one a line, for refining the boundary.
+        init: a trained model to fine-tune.
+        resume: go on with the run in `out`.
+    """
+    store = as_store(features)
+    start = TrainedModel.load(init) if init else None
+    changes = {**(settings or {}), **({} if seed is None else {"seed": seed})}
+    chosen = _choose_recipe(recipe, preset, changes, start, paired=bool(store.info.encoder) and not text_features)
+    if word_vectors and (text_features or start or not chosen.word_gru):
+        raise OpenVMRError("--word-vectors needs --recipe paper or word_gru=true, and no --text-features or --init.")
+    outside = [line for _, line in numbered_lines(read_text(unfamiliar))] if unfamiliar else []
+    if unfamiliar and (text_features or not outside):
+        raise OpenVMRError(f"{unfamiliar} must hold sentences, and cannot be used with --text-features.")
+
+    with open_run(out, choose_device(device), resume=resume) as run, seeded(chosen.seed):
+        if start:
+            start.check_store(store)
+        width = start.spec.feature_width if start else None
+        splits, timelines, width = load_splits([train, val] if val else [train], store, durations, width)
+        spelt = one_spelling(timelines, store)
+        splits = [[dataclasses.replace(row, vid=spelt[row.vid]) for row in rows] for rows in splits]
+        train_rows, val_rows = _labelled(splits, timelines, chosen.seed)
+        logger.info("Feature rows are %s.", describe_timing(store.info.stride, store.info.window))
+        text_store = TextStore(text_features) if text_features else None
+        source = (
+            start.text_source(text_store) if start else _text_source(chosen, store, text_store, word_vectors, splits)
+        )
+        texts = source.of_rows(train_rows + val_rows, start.spec.text_width if start else None)
+        learning, held_out = Split(train_rows, texts[: len(train_rows)]), Split(val_rows, texts[len(train_rows) :])
+        spec = start.spec if start else _measure(chosen, store, width, timelines, learning.positives(), source)
+        model = _new_model(chosen, spec, source, learning.positives(), start)
+        task = _grounding_task(model, chosen, ClipCache(store, timelines, spec.rows), timelines, learning, held_out)
+        if not start:
+            task.fit_inputs()
+        data = fingerprint([*train_rows, None, *val_rows, timelines, model.spec, outside, bool(start)])
+        run.declare({**dataclasses.asdict(chosen), "data": data})
+
+        familiar, sentences = learning.positives().texts, [row.query for row in learning.positives().rows]
+        fit_familiarity(
+            model.familiarity, sentences, familiar, held_out.positives().texts, source, chosen, run, outside
+        )
+        margin = _clear_gain(len(held_out.positives().rows)) if model.matcher or start else None
+        kept = fit(model.to(run.device).network, task, chosen, run, "grounding", start_margin=margin)
+
+        def finish() -> dict[str, Any]:
+            examined, _, evidence = task.examine(model.network)
+            origin = "the model given as --init" if start else "the untrained search"
+            report = {
+                "recipe": recipe,
+                "seed": chosen.seed,
+                "text": _describe_text(model, word_vectors),
+                "rows": describe_timing(spec.stride, spec.window),
+                "sentences": {"train": len(train_rows), "validation": len(val_rows)},
+                "kept": f"epoch {kept['epoch']}" if kept["epoch"] else f"{origin}, which training did not clearly beat",
+                "validation": {name[4:]: value for name, value in kept.items() if name.startswith("val_")},
+                "presence": calibrate_presence(model, examined, evidence),
+            }
+            model.save(out, report)
+            return report
+
+        return on_first(finish)
+
+
+def _choose_recipe(
+    name: str, preset: str | None, changes: dict[str, Any], start: TrainedModel | None, *, paired: bool
+) -> Recipe:
+    if start is None:
+        return make_recipe(name, preset, changes, paired=paired)
+    fixed = dataclasses.asdict(start.settings)
+    recipe = make_recipe(name, preset, fixed | changes, paired=start.settings.paired)
+    if changed := [f.name for f in dataclasses.fields(ModelSettings) if getattr(recipe, f.name) != fixed[f.name]]:
+        raise OpenVMRError(f"With --init the model's own settings hold, so {', '.join(changed)} cannot be changed.")
+    return recipe
+
+
+def _labelled(
+    splits: Sequence[list[Annotation]], timelines: Mapping[str, Timeline], seed: int
+) -> tuple[list[Annotation], list[Annotation]]:
+    rows = examples.usable_rows(splits[0], timelines, "training")
+    if len(splits) == 1:
+        return examples.split_off(rows, seed)
+    held_out = examples.usable_rows(splits[1], timelines, "validation")
+    if shared := {row.vid for row in rows} & {row.vid for row in held_out}:
+        logger.warning(
+            "%d validation videos are also trained on, so the probability will be overconfident.", len(shared)
+        )
+    return rows, held_out
+
+
+def _text_source(
+    recipe: Recipe,
+    store: FeatureStore,
+    text_store: TextStore | None,
+    word_vectors: str | Path | None,
+    splits: Sequence[list[Annotation]],
+) -> TextSource:
+    if text_store:
+        return TextSource("features", "", text_store)
+    if recipe.paired and store.info.encoder:
+        logger.info("Starting from the untrained search with %s (--set paired=false not to).", store.info.encoder)
+        return TextSource("paired", store.info.encoder)
+    if not word_vectors:
+        return TextSource("sentence", recipe.text_encoder)
+    wanted = {word for rows in splits for row in rows for word in split_words(row.query)}
+    vocabulary, table = read_word_vectors(word_vectors, wanted)
+    return TextSource("sentence", recipe.text_encoder, None, vocabulary, torch.from_numpy(table).half())
+
+
+def _measure(
+    recipe: Recipe, store: FeatureStore, width: int, timelines: Mapping[str, Timeline], split: Split, source: TextSource
+) -> ModelSpec:
+    """Decide what the data decides."""
+    usual = statistics.median_low(timelines[row.vid].rows for row in split.rows)
+    rows = 0 if recipe.paired else recipe.rows or min(max(usual, _USUAL_ROWS[0]), _USUAL_ROWS[1])
+    labels = [examples.label_rows(row, timelines[row.vid], rows) for row in split.rows]
+    text = split.texts[0]
+    return ModelSpec(
+        feature_width=width,
+        text=source.kind,
+        text_width=len(text.vector),
+        word_width=text.words().shape[1] if text.words else 0,
+        rows=rows,
+        lengths=examples.proposal_lengths(labels, recipe.proposals_per_row, rows),
+        stride=store.info.stride,
+        window=store.info.window,
+        encoder=store.info.encoder,
+        longest=max(timeline.duration for timeline in timelines.values()),
+        vocabulary=source.vocabulary,
+    )
+
+
+def _new_model(
+    recipe: Recipe, spec: ModelSpec, source: TextSource, split: Split, start: TrainedModel | None
+) -> TrainedModel:
+    """Fine-tuning keeps the network. What is familiar is always learnt from the sentences at hand."""
+    matcher = start.matcher if start else load_matcher(source.name) if recipe.paired else None
+    model = TrainedModel(recipe, dataclasses.replace(spec, token_pairs=count_token_pairs(split.texts, recipe)), matcher)
+    if source.table is not None:
+        model.word_table.copy_(source.table)
+    if start:
+        model.network.load_state_dict(start.network.state_dict())
+    return model
+
+
+def _grounding_task(
+    model: TrainedModel,
+    recipe: Recipe,
+    clips: ClipCache,
+    timelines: Mapping[str, Timeline],
+    learning: Split,
+    held_out: Split,
+) -> GroundingTask:
+    parts = []
+    for split, others, share in ((learning, Split([], []), recipe.drawn_negatives), (held_out, learning, 1.0)):
+        made = examples.with_negatives(examples.make_examples(split, timelines, model.spec.rows), split, others, share)
+        if model.matcher:
+            if model.spec.feature_width != model.spec.text_width:
+                raise OpenVMRError(
+                    f"The features have {model.spec.feature_width} channels, but {model.spec.encoder}, which "
+                    f"store.json names, gives {model.spec.text_width}. Mend store.json, or add --set paired=false."
+                )
+            made = examples.with_priors(made, clips, model.matcher)
+        parts.append(made)
+    return GroundingTask(model, recipe, clips, *parts)
+
+
+def _clear_gain(count: int) -> float:
+    """The points by which training must beat weights that are already useful, over `count` held-out sentences.
+
+    That is one sentence, plus the standard error of a change that alters one answer in a hundred.
+    """
+    return 100 / count + 10 / math.sqrt(count)
+
+
+def _describe_text(model: TrainedModel, word_vectors: str | Path | None) -> str:
+    if model.spec.text != "sentence":
+        return "precomputed features" if model.spec.text == "features" else f"the text tower of {model.spec.encoder}"
+    if not model.settings.word_gru:
+        return model.settings.text_encoder
+    words = Path(word_vectors or "the first model's file").name if model.spec.vocabulary else "its embedding table"
+    return f"{model.settings.text_encoder}, with word vectors from {words}"

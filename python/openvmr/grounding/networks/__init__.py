@@ -1,0 +1,1 @@
+"""The networks that locate a sentence in a video."""

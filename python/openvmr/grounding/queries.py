@@ -1,0 +1,95 @@
+"""Sentences as the model reads them, one at a time and in batches."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from openvmr.formats.annotations.moments import Annotation
+
+NEAR_DUPLICATE = 0.75
+DRAWS = 16
+
+
+class Text(NamedTuple):
+    """One sentence's frozen features.
+
+    Attributes:
+        vector: (D,) the whole sentence.
+        word_count: its length.
+        words: gives (L, W) word vectors, which for a whole dataset would not fit in memory.
+        tokens: (L,) the tokenizer's ids, where there is a tokenizer.
+    """
+
+    vector: Tensor
+    word_count: int
+    words: Callable[[], Tensor] | None = None
+    tokens: Tensor | None = None
+
+
+class Prior(NamedTuple):
+    """What the untrained search made of one sentence in one video. A batch has a leading axis on each.
+
+    Attributes:
+        rows: (T,) each row's match.
+        spans: (K, 2) its windows, in rows. Padding is [0, 0].
+        logits: (K,) their scores.
+        presence: the logit that the sentence is there.
+    """
+
+    rows: Tensor
+    spans: Tensor
+    logits: Tensor
+    presence: Tensor
+
+
+class Queries(NamedTuple):
+    """Q sentences, each asked of the clip with the index `video`. `words` is (Q, L, W), zero past `word_lengths`."""
+
+    video: Tensor
+    vectors: Tensor
+    word_counts: Tensor
+    words: Tensor | None
+    word_lengths: Tensor | None
+    prior: Prior | None
+
+
+def join_queries(
+    texts: Sequence[Text], video: Sequence[int], priors: Sequence[Prior], *, words: bool, device: torch.device
+) -> Queries:
+    """`priors` is empty for a model that does not start from the untrained search."""
+
+    def padded(parts: Sequence[Tensor]) -> Tensor:
+        return (pad_sequence(list(parts), batch_first=True) if parts[0].dim() else torch.stack(list(parts))).to(device)
+
+    vectors = [text.words() for text in texts if text.words] if words else []
+    return Queries(
+        torch.tensor(video, device=device),
+        torch.stack([text.vector for text in texts]).to(device),
+        torch.tensor([text.word_count for text in texts], device=device),
+        padded(vectors) if vectors else None,
+        torch.tensor([len(part) for part in vectors]) if vectors else None,
+        Prior(*map(padded, zip(*priors, strict=True))) if priors else None,
+    )
+
+
+def draw_negatives(rows: Sequence[Annotation], vectors: Tensor, targets: Sequence[str]) -> list[tuple[str, int]]:
+    """For each video in `targets`, the index of a random positive row whose sentence is probably not in it.
+
+    A sentence is passed over if it is a near-duplicate of one of the video's own, judged by the cosine of the
+    (N, D) `vectors` about their mean. A target for which none is found is left out.
+    """
+    directions = torch.nn.functional.normalize(vectors - vectors.mean(0))
+    own: dict[str, list[int]] = {}
+    for index, row in enumerate(rows):
+        own.setdefault(row.vid, []).append(index)
+    drawn = []
+    for vid, candidates in zip(targets, torch.randint(len(rows), (len(targets), DRAWS)), strict=True):
+        likeness = (directions[candidates] @ directions[own[vid]].T).amax(1)
+        said = {rows[index].query.casefold() for index in own[vid]}
+        unlike = (index for index in candidates[likeness < NEAR_DUPLICATE].tolist())
+        if (chosen := next((i for i in unlike if rows[i].query.casefold() not in said), None)) is not None:
+            drawn.append((vid, chosen))
+    return drawn

@@ -1,0 +1,207 @@
+"""A trained model as a scorer, for videos of any length."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openvmr.common.device import choose_device
+from openvmr.common.errors import OpenVMRError
+from openvmr.common.timeline import Timeline
+from openvmr.formats.stores.features import TextStore
+from openvmr.grounding.model import PRIOR_WINDOWS, TrainedModel, prior_of
+from openvmr.grounding.networks.network import EncodedClips
+from openvmr.grounding.queries import Prior, Text, join_queries
+from openvmr.grounding.videos import make_clip
+from openvmr.scoring import NOT_IN_VIDEO, Footage, Ranking, Window
+from openvmr_ext import temporal_nms
+
+UNFAMILIAR = "unfamiliar kind of query"
+
+_STRETCH = 1.5  # A video this much longer than any in training is searched in pieces.
+_BATCH_ROWS = 4096  # Questions times rows: more would fall out of the CPU's cache.
+
+
+@dataclass(frozen=True)
+class TrainedRanking(Ranking):
+    """`familiarity` is below 0 for a sentence of a kind that the model was not trained on."""
+
+    familiarity: float = 0.0
+
+
+class _Piece(NamedTuple):
+    """The rows [first, first + rows) of a video, which last so many seconds."""
+
+    video: int
+    first: int
+    rows: int
+    seconds: float
+
+
+class _Question(NamedTuple):
+    """The `text`-th sentence asked of a piece, with the untrained search's answer if the model builds on that."""
+
+    piece: _Piece
+    text: int
+    prior: Prior | None
+
+
+class TrainedScorer:
+    def __init__(self, model: TrainedModel, name: str, text_store: TextStore | None = None) -> None:
+        self.model, self.name, self.texts = model, name, model.text_source(text_store)
+
+    @property
+    def encoder(self) -> str:
+        spec = self.model.spec
+        if spec.encoder is None or spec.stride is None or spec.text == "features":
+            raise OpenVMRError(
+                f"The model {self.name} was trained on precomputed features that OpenVMR cannot make from video. "
+                f"Use `openvmr predict` on such features, or train on a store from `openvmr extract`."
+            )
+        return spec.encoder
+
+    @property
+    def stride(self) -> float:
+        return self.model.spec.stride or 0.0
+
+    def prepare(self, videos: Sequence[Footage], timelines: Sequence[Timeline] | None = None) -> "TrainedSearcher":
+        """Without `timelines`, each video's rows are as far apart as the model's were."""
+        spec = self.model.spec
+        if wrong := [list(video.rows.shape) for video in videos if video.rows.shape[1] != spec.feature_width]:
+            raise OpenVMRError(
+                f"The features have shape {wrong[0]}, but {self.name} expects [T, {spec.feature_width}]."
+            )
+        if timelines is None:
+            timelines = [Timeline(len(v.rows), float(v.edges[-1]), spec.stride, spec.window) for v in videos]
+        return TrainedSearcher(self, [video.rows for video in videos], timelines)
+
+
+class TrainedSearcher:
+    """A paired model rescores the videos in which the untrained search found something.
+
+    Any other reads a video as a whole, or, if it is much longer than those it was trained on, in overlapping pieces.
+    """
+
+    def __init__(self, scorer: TrainedScorer, videos: Sequence[Tensor], timelines: Sequence[Timeline]) -> None:
+        self._model, self._texts, self._videos, self._timelines = scorer.model, scorer.texts, videos, timelines
+        self._offsets = [0, *itertools.accumulate(map(len, videos))]
+        self._reel = self._model.matcher.prepare(videos) if self._model.matcher else None
+        self._pieces = [piece for video in range(len(videos)) for piece in self._cut(video)]
+        self._chances = (len(self._pieces) + len(videos)) / 2  # Pieces overlap by half.
+        self._encoded: dict[_Piece, EncodedClips] = {}
+
+    def _cut(self, video: int) -> list[_Piece]:
+        spec, timeline, rows = self._model.spec, self._timelines[video], len(self._videos[video])
+        size, seconds = rows, timeline.duration
+        if spec.rows and seconds > _STRETCH * spec.longest:
+            size = min(size, max(math.ceil(spec.longest / timeline.step), spec.rows // 2, 2))
+            seconds = min(seconds, size * timeline.step)
+        firsts = np.linspace(0, rows - size, math.ceil(2 * (rows - size) / size) + 1)
+        return [_Piece(video, round(first), size, seconds) for first in firsts.tolist()]
+
+    def __call__(self, sentence: str, top_k: int) -> TrainedRanking:
+        return self.rank(self._texts.of_sentences([sentence]), top_k)[0]
+
+    @torch.no_grad()
+    def rank(self, texts: Sequence[Text], top_k: int) -> list[TrainedRanking]:
+        shortlists = [self._shortlist(index, text, top_k) for index, text in enumerate(texts)]
+        answers: list[list[tuple[Tensor, Tensor]]] = [[] for _ in texts]
+        for batch in self._batches([question for questions, _ in shortlists for question in questions]):
+            for question, found, evidence in zip(batch, *self._locate(batch, texts, top_k), strict=True):
+                answers[question.text].append((found, evidence))
+        parts = zip(answers, self._model.familiarity(texts), shortlists, strict=True)
+        return [self._ranking(own, familiarity, row_scores, top_k) for own, familiarity, (_, row_scores) in parts]
+
+    def _shortlist(self, index: int, text: Text, top_k: int) -> tuple[list[_Question], Tensor | None]:
+        """The pieces to ask, and the untrained search's scores of the rows if there is one."""
+        if self._model.matcher is None or self._reel is None:
+            return [_Question(piece, index, None) for piece in self._pieces], None
+        match = self._model.matcher.match(self._reel, text.vector, max(top_k, PRIOR_WINDOWS))
+        return [
+            _Question(self._pieces[video], index, prior_of(match, video, slice(*self._offsets[video : video + 2])))
+            for video in match.video.unique().tolist()
+        ], match.row_scores
+
+    def _batches(self, questions: Sequence[_Question]) -> Iterator[list[_Question]]:
+        """Pieces with as many rows go together, so that none is padded."""
+        by_rows: dict[int, list[_Question]] = {}
+        for question in questions:
+            by_rows.setdefault(self._model.spec.rows or question.piece.rows, []).append(question)
+        for rows, alike in by_rows.items():
+            size = max(1, _BATCH_ROWS // rows)
+            yield from (alike[first : first + size] for first in range(0, len(alike), size))
+
+    def _encode(self, piece: _Piece) -> EncodedClips:
+        if piece not in self._encoded:
+            features = self._videos[piece.video][piece.first : piece.first + piece.rows]
+            clip = make_clip(features, piece.seconds, self._model.spec.rows)
+            self._encoded[piece] = self._model.network.encode(clip.to(self._model.device))
+        return self._encoded[piece]
+
+    def _locate(self, batch: Sequence[_Question], texts: Sequence[Text], top_k: int) -> tuple[Tensor, Tensor]:
+        """For each question, the (K, 4) start, end, logit and video of its windows, and its evidence of presence."""
+        model = self._model
+        places = {piece: place for place, piece in enumerate(dict.fromkeys(question.piece for question in batch))}
+        clips = EncodedClips.join([self._encode(piece) for piece in places])
+        queries = join_queries(
+            [texts[question.text] for question in batch],
+            [places[question.piece] for question in batch],
+            [question.prior for question in batch if question.prior is not None],
+            words=model.settings.word_gru,
+            device=model.device,
+        )
+        located = model.locate(model.network.ground(clips, queries), queries, clips.lengths, top_k)
+        pieces = torch.tensor([question.piece for question in batch], dtype=torch.float64)
+        video, first, rows, _ = pieces.T[..., None, None]
+        spans = first + located.spans.cpu().double() * rows / clips.rows.shape[1]
+        logits = located.logits.cpu().double()[..., None]
+        return torch.cat([spans, logits, video.expand_as(logits)], 2), located.evidence
+
+    def _ranking(
+        self, answers: Sequence[tuple[Tensor, Tensor]], familiarity: Tensor, row_scores: Tensor | None, top_k: int
+    ) -> TrainedRanking:
+        found = torch.cat([windows for windows, _ in answers])
+        found = found[found[:, 2].isfinite()]
+        each = self._model.probability(torch.stack([evidence for _, evidence in answers]), familiarity, self._chances)
+        return TrainedRanking(
+            [self._window(*window) for window in self._merge(found, top_k)],
+            self._paint(found) if row_scores is None else row_scores,
+            None if each is None else float(each.max()),
+            UNFAMILIAR if familiarity < 0 else NOT_IN_VIDEO,
+            float(familiarity),
+        )
+
+    def _merge(self, found: Tensor, top_k: int) -> list[list[float]]:
+        """The best of (N, 4) start, end, logit and video; pieces that overlap find the same moments."""
+        if len(self._pieces) == 1:
+            return found.tolist()
+        spans, logits, videos = found[None, :, :2], found[None, :, 2], found[None, :, 3].long()
+        picks = temporal_nms(spans, logits, self._model.settings.nms, min(top_k, len(found)), labels=videos)[0]
+        return found[picks[picks >= 0]].tolist()
+
+    def _window(self, first: float, end: float, logit: float, video: float) -> Window:
+        timeline = self._timelines[int(video)]
+        start, stop = timeline.to_seconds(np.array([first, end])).tolist()
+        score = (1 + math.tanh(logit / 2)) / 2
+        return Window(int(video), min(start, max(stop - timeline.step / 100, 0.0)), stop, score)
+
+    def _paint(self, found: Tensor) -> Tensor:
+        """Each row's score is that of the best window over it."""
+        scores = np.zeros(self._offsets[-1], dtype=np.float32)
+        for (first, end, _, video), score in zip(found.tolist(), found[:, 2].sigmoid().tolist(), strict=True):
+            offset = self._offsets[int(video)]
+            rows = scores[offset + int(first) : offset + math.ceil(end - 1e-6)]
+            np.maximum(rows, score, out=rows)
+        return torch.from_numpy(scores)
+
+
+def load_scorer(folder: str | Path, *, text_features: str | Path | None = None, device: str = "auto") -> TrainedScorer:
+    """The model that `openvmr train` saved in `folder`."""
+    model = TrainedModel.load(folder).to(choose_device(device))
+    return TrainedScorer(model, str(folder), TextStore(text_features) if text_features else None)

@@ -1,0 +1,1 @@
+"""A video's named tracks: build them, resume, cache them and keep them fresh."""

@@ -1,0 +1,112 @@
+"""The folder of frame embeddings and fitted calibrations. Usable without torch."""
+
+import hashlib
+import json
+import os
+import shutil
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from platformdirs import user_cache_path
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from openvmr.common.atomic import atomic_write
+from openvmr.common.errors import OpenVMRError
+
+VERSION = 1
+_PROBE_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a file of embeddings was made from. `duration` is in seconds."""
+
+    video: str
+    encoder: str
+    stride: float
+    duration: float
+
+
+class Unwritable(OpenVMRError):
+    def __init__(self, error: OSError) -> None:
+        super().__init__(
+            f"cannot write to the cache in {cache_folder()}: {error.strerror}. What is indexed so far is kept; "
+            "make room there, or set OPENVMR_CACHE to another folder"
+        )
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("OPENVMR_CACHE") or user_cache_path("openvmr")).expanduser()
+
+
+def index_folder() -> Path:
+    return cache_folder() / "frame-index"
+
+
+def calibration_path(encoder: str) -> Path:
+    """Where `openvmr calibrate` keeps an encoder's calibration."""
+    return cache_folder() / "calibrations" / f"{hashlib.sha256(os.fsencode(encoder)).hexdigest()[:16]}.safetensors"
+
+
+def entry_path(video: Path, encoder: str, revision: str, stride: float) -> Path:
+    """Where the embeddings of this file belong.
+
+    The name follows the file's size, its modification time and samples of its bytes rather than its path, so a moved
+    or renamed video keeps its index and a changed one does not.
+    """
+    key = json.dumps([VERSION, encoder, revision, stride, video.stat().st_mtime_ns, fingerprint(video, probes=5)])
+    return index_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
+
+
+def fingerprint(path: Path, probes: int) -> str:
+    """A hash of the file's size and of so many evenly spaced samples of it."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for probe in range(probes):
+            file.seek(max(0, size - _PROBE_BYTES) * probe // (probes - 1))
+            digest.update(file.read(_PROBE_BYTES))
+    return digest.hexdigest()[:32]
+
+
+def write_rows(path: Path, rows: np.ndarray, about: Description) -> None:
+    text = json.dumps(asdict(about))
+    try:
+        with atomic_write(path) as partial:
+            partial.write_bytes(save({"rows": rows}, {"about": text, "checksum": _checksum(rows, text)}))
+    except OSError as error:
+        raise Unwritable(error) from error
+
+
+def read_rows(path: Path) -> tuple[np.ndarray, Description] | None:
+    """What `write_rows` wrote, or None if it is absent or damaged."""
+    try:
+        with safe_open(path, "np") as file:
+            rows, metadata = file.get_tensor("rows"), file.metadata() or {}
+    except (OSError, SafetensorError):
+        return None
+    if metadata.get("checksum") != _checksum(rows, metadata.get("about", "")):
+        return None
+    return rows, Description(**json.loads(metadata["about"]))
+
+
+def list_entries() -> list[tuple[Description, int]]:
+    """Each complete index, with its size in bytes."""
+    read = ((read_rows(path), path.stat().st_size) for path in index_folder().glob("[0-9a-f]*.safetensors"))
+    return sorted(((entry[1], size) for entry, size in read if entry), key=lambda entry: entry[0].video)
+
+
+def clear_index() -> int:
+    """Delete every index, and nothing else in the cache folder. Returns the bytes freed."""
+    if not index_folder().exists():
+        return 0
+    size = sum(path.stat().st_size for path in index_folder().rglob("*") if path.is_file())
+    shutil.rmtree(index_folder())
+    return size
+
+
+def _checksum(rows: np.ndarray, about: str) -> str:
+    return f"{VERSION}:{rows.dtype}{rows.shape}:{zlib.crc32(rows.tobytes(), zlib.crc32(about.encode()))}"

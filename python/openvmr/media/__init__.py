@@ -1,1 +1,0 @@
-"""Decoding video, the pretrained encoders, and the index of frame embeddings."""

@@ -1,0 +1,1 @@
+"""Numbers and plots from predictions. Nothing here needs a model."""

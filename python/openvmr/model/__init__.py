@@ -1,1 +1,0 @@
-"""The trained model and the untrained scorer: tensors in, tensors out."""

@@ -1,0 +1,120 @@
+"""All that is fitted to an encoder: where its embeddings usually lie, and two small heads."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from openvmr.common.atomic import atomic_write
+from openvmr.common.defaults import DEFAULT_ENCODER
+from openvmr.common.errors import OpenVMRError
+from openvmr.indexing.cache import calibration_path, fingerprint
+from openvmr.untrained.growth import END_FEATURES
+
+VERSION = "1"
+SHIPPED = Path(__file__).parents[1] / "assets" / "siglip2-calibration.safetensors"
+_SHIPPED_FOR = "f30167ac0c73a0cf604121d0d4aba2a5"  # The fingerprint of the default encoder's weights.
+DIRECTIONS = 64
+EVIDENCE = 13
+_UNSEEN_SCENES = 4  # Even one still picture has several ways to match by chance.
+
+
+class Cloud(nn.Module):
+    """The mean of a kind of embedding, and the main directions in which it varies, scaled by their deviations."""
+
+    mean: Tensor
+    axes: Tensor
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(dim))
+        self.register_buffer("axes", torch.zeros(dim, min(dim, DIRECTIONS)))
+
+    def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and deviation of each vector's cosine with the cloud's members."""
+        return vectors @ self.mean, (vectors @ self.axes).norm(dim=-1)
+
+
+class Calibration(nn.Module):
+    """
+    Attributes:
+        frames, captions: where the encoder puts any frame, and any caption.
+        things: (N, D) float16 embeddings of the names of common things.
+        kinds: (3, D) the mean caption, keyword and piece of nonsense. Each kind of query scores in its own range.
+        usual_affinity: (2,) the median clip's mean and deviation of cosine with any caption.
+        match_height: how far a true match's cosine typically rises above that of unrelated frames.
+        end_head: from `end_features` to the logit that a moment ends there.
+        match_head: from `evidence` to the logit that a window shows the sentence.
+    """
+
+    things: Tensor
+    kinds: Tensor
+    usual_affinity: Tensor
+    match_height: Tensor
+
+    def __init__(self, things: Tensor) -> None:
+        super().__init__()
+        dim = things.shape[1]
+        self.frames, self.captions = Cloud(dim), Cloud(dim)
+        self.register_buffer("things", things.half())
+        self.register_buffer("kinds", torch.zeros(3, dim))
+        self.register_buffer("usual_affinity", torch.zeros(2))
+        self.register_buffer("match_height", torch.tensor(1.0))
+        self.end_head = nn.Sequential(
+            nn.Linear(END_FEATURES, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1), nn.Flatten(-2)
+        )
+        self.match_head = nn.Linear(EVIDENCE, 1)
+
+    @property
+    def usual_distance(self) -> float:
+        """One less the cosine of two unrelated frames."""
+        return max(1e-3, 1 - float(self.frames.mean.square().sum()))
+
+    def heights(self, cosines: Tensor, query: Tensor) -> Tensor:
+        """Cosines on a scale where 0 is unrelated to this query and 1 is a typical true match."""
+        return (cosines - query @ self.frames.mean) / self.match_height
+
+    def evidence(self, query: Tensor, pooled: Tensor, peak: Tensor, mean: Tensor, variety: float) -> Tensor:
+        """(N, EVIDENCE) for windows with unit mean embeddings `pooled` (N, D), and `peak` and `mean` cosines (N,).
+
+        Beside the match stands what chance would give: some sentences fit any frame, some frames fit any sentence
+        or plainly show something else, and the best chance match rises with the variety of the footage. Frames that
+        fit few of the calibration's captions earn nothing by it: they are merely unlike its footage.
+        """
+        affinity = torch.stack(self.captions(pooled)).maximum(self.usual_affinity[:, None])
+        rivals = ((pooled - self.frames.mean) @ self.things.float().T).topk(min(30, len(self.things))).values
+        chance = (*affinity, rivals[:, :5].mean(1), rivals.mean(1), *self.frames(query))
+        cosines = [part / self.match_height for part in (peak, mean, pooled @ query, *chance)]
+        scenes = torch.tensor(variety + _UNSEEN_SCENES).log()
+        return torch.stack(torch.broadcast_tensors(*cosines, *(self.kinds @ query), scenes), 1)
+
+    def save(self, path: Path, encoder: str) -> None:
+        with atomic_write(path) as partial:
+            tensors = {name: tensor.contiguous() for name, tensor in self.state_dict().items()}
+            partial.write_bytes(save(tensors, {"version": VERSION, "encoder": encoder}))
+
+    @classmethod
+    def load(cls, path: Path) -> "Calibration":
+        try:
+            with safe_open(path, "pt") as file:
+                version = (file.metadata() or {}).get("version")
+                tensors = {name: file.get_tensor(name) for name in list(file.keys())}
+        except SafetensorError as error:
+            raise OpenVMRError(f"{path} is damaged ({error}); fit it again with `openvmr calibrate`") from error
+        if version != VERSION:
+            raise OpenVMRError(f"{path} has version {version}, not {VERSION}; fit it again with `openvmr calibrate`")
+        with torch.random.fork_rng(devices=[]):  # Loading must not move the caller's random numbers on.
+            calibration = cls(tensors["things"])
+        calibration.load_state_dict(tensors)
+        return calibration.requires_grad_(False)
+
+
+def find_calibration(encoder: str) -> Path | None:
+    """The user's own calibration of this encoder, else the one that ships for the default encoder or a copy of it."""
+    if calibration_path(encoder).is_file():
+        return calibration_path(encoder)
+    weights = Path(encoder) / "model.safetensors"
+    is_default = encoder == DEFAULT_ENCODER or (weights.is_file() and fingerprint(weights, probes=256) == _SHIPPED_FOR)
+    return SHIPPED if is_default else None

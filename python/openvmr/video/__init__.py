@@ -1,0 +1,1 @@
+"""List, decode, sample and cut video files. Nothing here knows a model."""
