@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from openvmr.actions.evidence import evidential_losses, iou_calibration
 from openvmr.actions.network import Outputs, Stage, around
 from openvmr.actions.recipe import ActionRecipe
-from openvmr.grounding.networks.losses import mean_over
+from openvmr.training.batches import mean_over
 from openvmr_ext import paired_temporal_iou, pu_loss, temporal_iou
 
 REFINED_TIOU = 0.5

@@ -14,6 +14,7 @@ from openvmr.actions.model import LIKE_STEPS, ActionModel
 from openvmr.common.device import choose_device
 from openvmr.common.display import printable
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.ids import video_ids
 from openvmr.common.timeline import Timeline
 from openvmr.encoders.paired import load_encoder
 from openvmr.formats.annotations.actions import ActionVideo, read_actions
@@ -136,7 +137,7 @@ def _from_videos(model: ActionModel, paths: Sequence[Path], skipped: list[Skippe
         )
     files, unlisted = list_videos(paths)
     skipped += unlisted
-    ids = _video_ids(files, paths)
+    ids = video_ids(files, paths)
     for video in Indexer(load_encoder(spec.encoder), spec.stride)(files):
         if isinstance(video, Skipped):
             skipped.append(video)
@@ -146,10 +147,3 @@ def _from_videos(model: ActionModel, paths: Sequence[Path], skipped: list[Skippe
             yield ids[video.video], video.rows, Timeline(len(video.rows), video.duration, video.stride)
     if len(skipped) == len(files) + len(unlisted):
         raise OpenVMRError(f"No video can be read. {printable(skipped[0].video)}: {skipped[0].cause}")
-
-
-def _video_ids(files: Sequence[Path], paths: Sequence[Path]) -> dict[Path, str]:
-    """Each file's path within the folder that holds all of `paths`, as `extract` names it."""
-    roots = [Path(os.path.normpath(path.expanduser().absolute())) for path in paths]
-    top = os.path.commonpath([root if root.is_dir() else root.parent for root in roots])
-    return {file: Path(os.path.relpath(file, top)).as_posix() for file in files}

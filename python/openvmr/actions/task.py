@@ -15,8 +15,8 @@ from openvmr.actions.network import Outputs
 from openvmr.actions.windows import Window
 from openvmr.common.timeline import Timeline
 from openvmr.formats.annotations.actions import ActionVideo
-from openvmr.grounding.videos import CACHE_BYTES, ClipCache
 from openvmr.metrics.actions import TIOUS, Matches, action_metrics, match_actions
+from openvmr.training.batches import CACHE_BYTES, VideoCache
 
 VALIDATION_EVERY = 5  # Epochs.
 FEWEST_STEPS = 32  # Of an epoch, where there are windows enough.
@@ -28,7 +28,7 @@ class ActionTask:
     """Validation is only logged: the last epoch's weights are kept."""
 
     model: ActionModel
-    clips: ClipCache
+    videos: VideoCache[Tensor]
     timelines: Mapping[str, Timeline]
     windows: Sequence[Window]
     held_out: Mapping[str, ActionVideo]
@@ -61,8 +61,7 @@ class ActionTask:
     def examine(self, model: ActionModel, *, recalibrate: bool = True) -> Matches:
         """The detections on the held-out videos, against their known actions."""
         found = {
-            vid: model.detect(self.clips[vid].rows[0], self.timelines[vid], recalibrate=recalibrate)
-            for vid in self.held_out
+            vid: model.detect(self.videos[vid], self.timelines[vid], recalibrate=recalibrate) for vid in self.held_out
         }
         return match_actions(self.held_out, found, model.spec.classes, TIOUS)
 
@@ -87,7 +86,7 @@ class ActionTask:
             yield getattr(outputs, stage).features[positive], targets.labels[positive]
 
     def _rows(self, window: Window) -> Tensor:
-        return self.clips[window.vid].rows[0, window.start : window.start + self.model.recipe.window]
+        return self.videos[window.vid][window.start : window.start + self.model.recipe.window]
 
     def _run(self, module: nn.Module, windows: Sequence[Window]) -> tuple[Outputs, Targets]:
         outputs, anchors = module([self._rows(window) for window in windows]), self.model.detector.anchors

@@ -20,8 +20,8 @@ from openvmr.formats.annotations.actions import ActionVideo, clip_actions, read_
 from openvmr.formats.annotations.moments import Paths
 from openvmr.formats.datasets import duration_finder, hold_out, make_timelines, one_spelling
 from openvmr.formats.stores.features import FeatureStore, as_store
-from openvmr.grounding.videos import ClipCache
 from openvmr.metrics.actions import TIOUS, Matches, action_metrics, at_95_percent
+from openvmr.training.batches import VideoCache
 from openvmr.training.loop import fit, seeded
 from openvmr.training.processes import on_first
 from openvmr.training.runs import fingerprint, open_run
@@ -124,7 +124,8 @@ def _prepare(
     step = usual if long < LIKE_STEPS * short else None
     spec = ActionSpec(classes, width, store.info.stride, store.info.window, store.info.encoder, step)
     with seeded(recipe.seed):
-        task = ActionTask(ActionModel(recipe, spec), ClipCache(store, timelines, 0), timelines, windows, held_out)
+        rows = VideoCache(store, timelines, lambda rows, _: rows)
+        task = ActionTask(ActionModel(recipe, spec), rows, timelines, windows, held_out)
         task.fit_inputs()
     return task
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.ids import Ids
 from openvmr.formats.annotations.actions import ActionVideo, read_actions, read_known, suggest_label
 from openvmr.formats.annotations.moments import Paths
 from openvmr.formats.detections import OOD_SCORES, Detections, read_detections
-from openvmr.formats.stores.arrays import Ids
 from openvmr.metrics.action_plots import plot_open_set
 from openvmr.metrics.actions import TIOUS, action_metrics, match_actions
 

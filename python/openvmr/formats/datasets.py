@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.ids import Ids
 from openvmr.common.timeline import Timeline
 from openvmr.formats.annotations.moments import Annotation, DurationOf, Paths, read_annotations, read_durations
-from openvmr.formats.stores.arrays import Ids
 from openvmr.formats.stores.features import FeatureStore
 
 logger = logging.getLogger(__name__)

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.ids import VIDEO_SUFFIXES
 from openvmr.formats.annotations.moments import Paths, as_paths
-from openvmr.formats.stores.arrays import ARRAY_SUFFIXES, VIDEO_SUFFIXES
+from openvmr.formats.stores.arrays import ARRAY_SUFFIXES
 
 _OWN_FILES = ("model.*", "known.json", "run.json", "untrained.safetensors", "*.state.safetensors", "store.*")
 

@@ -1,6 +1,5 @@
 """Videos as the model reads them: resampled rows, how the picture moves, and a summary."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,11 +10,11 @@ from torch.nn.utils.rnn import pad_sequence
 
 from openvmr.common.timeline import Timeline
 from openvmr.formats.stores.features import FeatureStore
+from openvmr.training.batches import VideoCache
 
 LAGS = (1, 2, 4)
 MOTION_WIDTH = 2 * len(LAGS) + 3
 STATISTICS = 3
-CACHE_BYTES = 512 << 20
 
 
 class Clips(NamedTuple):
@@ -82,21 +81,5 @@ def join_clips(clips: Sequence[Clips]) -> Clips:
     return Clips(*padded, *map(torch.cat, others))
 
 
-class ClipCache:
-    """Reads clips from a store when asked, and keeps the latest CACHE_BYTES of them."""
-
-    def __init__(self, store: FeatureStore, timelines: dict[str, Timeline], rows: int) -> None:
-        self._store, self._timelines, self._rows = store, timelines, rows
-        self._kept: OrderedDict[str, Clips] = OrderedDict()
-        self._bytes = 0
-
-    def __getitem__(self, vid: str) -> Clips:
-        if vid not in self._kept:
-            timeline = self._timelines[vid]
-            features = torch.from_numpy(self._store[vid][: timeline.rows])
-            self._kept[vid] = make_clip(features, timeline.duration, self._rows)
-            self._bytes += self._kept[vid].rows.nbytes
-        self._kept.move_to_end(vid)
-        while self._bytes > CACHE_BYTES and len(self._kept) > 1:
-            self._bytes -= self._kept.popitem(last=False)[1].rows.nbytes
-        return self._kept[vid]
+def clip_cache(store: FeatureStore, timelines: dict[str, Timeline], rows: int) -> VideoCache[Clips]:
+    return VideoCache(store, timelines, lambda features, timeline: make_clip(features, timeline.duration, rows))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from openvmr.common.errors import OpenVMRError
-from openvmr.formats.stores.arrays import VIDEO_SUFFIXES
+from openvmr.common.ids import VIDEO_SUFFIXES
 
 
 @dataclass(frozen=True)

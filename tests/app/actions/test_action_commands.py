@@ -118,7 +118,7 @@ def test_features_beyond_the_cache_are_read_once_an_epoch(kitchen, tmp_path, mon
     reads, read = [], openvmr.FeatureStore.__getitem__
     monkeypatch.setattr(openvmr.FeatureStore, "__getitem__", lambda store, vid: reads.append(vid) or read(store, vid))
     monkeypatch.setattr(ActionTask, "fit_inputs", lambda task: None)
-    for module in ("data.clips", "localization.task"):
+    for module in ("training.batches", "actions.task"):
         monkeypatch.setattr(f"openvmr.{module}.CACHE_BYTES", 6 * 100 * 8 * 4)
     kitchen.train(tmp_path, epochs=1)
     assert len(reads) == len(set(reads)) == 15

@@ -40,10 +40,10 @@ def test_resampling_gives_every_row_its_share(old, new):
 
 
 def test_the_cache_forgets_clips_past_its_budget(tmp_path, monkeypatch):
-    monkeypatch.setattr(clips, "CACHE_BYTES", 2 * 4 * 2 * 4)
+    monkeypatch.setattr("openvmr.training.batches.CACHE_BYTES", 2 * 4 * 2 * 4)
     for vid in "abc":
         np.save(tmp_path / f"{vid}.npy", np.ones((4, 2)))
-    cache = clips.ClipCache(FeatureStore(tmp_path), dict.fromkeys("abc", Timeline(4, 8.0)), 4)
+    cache = clips.clip_cache(FeatureStore(tmp_path), dict.fromkeys("abc", Timeline(4, 8.0)), 4)
     first, _, last = (cache[vid] for vid in "abc")
     assert cache["c"] is last and cache["a"] is not first
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.ids import without_video_suffix
 from openvmr.formats.annotations.times import time_reader
-from openvmr.formats.stores.arrays import without_video_suffix
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 20  # Rows; a title and notes may stand above the header.

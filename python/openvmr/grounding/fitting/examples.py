@@ -15,7 +15,8 @@ from openvmr.formats.datasets import hold_out
 from openvmr.grounding.fitting.task import Example
 from openvmr.grounding.model import PRIOR_WINDOWS, prior_of
 from openvmr.grounding.queries import Text, draw_negatives
-from openvmr.grounding.videos import ClipCache
+from openvmr.grounding.videos import Clips
+from openvmr.training.batches import VideoCache
 from openvmr.untrained import Matcher
 
 logger = logging.getLogger(__name__)
@@ -109,7 +110,7 @@ def with_negatives(examples: list[Example], split: Split, others: Split, share: 
     return examples + [Example(vid, rows[vid], pool.texts[index], ABSENT) for vid, index in drawn]
 
 
-def with_priors(examples: Sequence[Example], clips: ClipCache, matcher: Matcher) -> list[Example]:
+def with_priors(examples: Sequence[Example], clips: VideoCache[Clips], matcher: Matcher) -> list[Example]:
     """Add the untrained search's answer to each."""
     answered, vid, reel = [], None, None
     for example in tqdm(sorted(examples, key=lambda e: e.vid), "Untrained search", leave=False, disable=None):

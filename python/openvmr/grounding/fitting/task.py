@@ -14,9 +14,10 @@ from openvmr.grounding.networks.matching import StatisticsMatching
 from openvmr.grounding.networks.network import GroundingNetwork
 from openvmr.grounding.queries import Prior, Queries, Text, join_queries
 from openvmr.grounding.recipes import Recipe
-from openvmr.grounding.videos import ClipCache, Clips, join_clips
+from openvmr.grounding.videos import Clips, join_clips
 from openvmr.metrics.moments import IOUS
 from openvmr.metrics.ranking import auroc
+from openvmr.training.batches import VideoCache
 from openvmr_ext import temporal_iou
 
 _SCALE_VIDEOS, _SCALE_ROWS = 512, 16
@@ -60,7 +61,7 @@ def plan_batches(examples: Sequence[Example], batch_size: int, per_video: int) -
 class GroundingTask:
     model: TrainedModel
     recipe: Recipe
-    clips: ClipCache
+    clips: VideoCache[Clips]
     train: Sequence[Example]
     held_out: Sequence[Example]
 

@@ -27,7 +27,8 @@ from openvmr.grounding.fitting.task import GroundingTask
 from openvmr.grounding.model import TrainedModel
 from openvmr.grounding.recipes import Recipe, make_recipe
 from openvmr.grounding.text import TextSource, split_words
-from openvmr.grounding.videos import ClipCache
+from openvmr.grounding.videos import Clips, clip_cache
+from openvmr.training.batches import VideoCache
 from openvmr.training.loop import fit, seeded
 from openvmr.training.processes import on_first
 from openvmr.training.runs import fingerprint, open_run
@@ -96,7 +97,7 @@ def train(
         learning, held_out = Split(train_rows, texts[: len(train_rows)]), Split(val_rows, texts[len(train_rows) :])
         spec = start.spec if start else _measure(chosen, store, width, timelines, learning.positives(), source)
         model = _new_model(chosen, spec, source, learning.positives(), start)
-        task = _grounding_task(model, chosen, ClipCache(store, timelines, spec.rows), timelines, learning, held_out)
+        task = _grounding_task(model, chosen, clip_cache(store, timelines, spec.rows), timelines, learning, held_out)
         if not start:
             task.fit_inputs()
         data = fingerprint([*train_rows, None, *val_rows, timelines, model.spec, outside, bool(start)])
@@ -212,7 +213,7 @@ def _new_model(
 def _grounding_task(
     model: TrainedModel,
     recipe: Recipe,
-    clips: ClipCache,
+    clips: VideoCache[Clips],
     timelines: Mapping[str, Timeline],
     learning: Split,
     held_out: Split,

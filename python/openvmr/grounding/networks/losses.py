@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from openvmr.grounding.networks.network import Grounding
 from openvmr.grounding.networks.proposals import Proposals
 from openvmr.grounding.recipes import Recipe
+from openvmr.training.batches import mean_over
 from openvmr_ext import pu_loss, temporal_iou
 
 POSITIVE_IOU = 0.5
@@ -26,11 +27,6 @@ def boundary_loss(familiar: Tensor, unfamiliar: Tensor, alpha: float, delta: flo
 def matching_loss(match: Tensor, video: Tensor, present: Tensor, temperature: float) -> Tensor:
     """L3: InfoNCE of each present query over the batch's (Q, V) videos. Each video stands in it once."""
     return mean_over(F.cross_entropy(match.float() / temperature, video, reduction="none"), present)
-
-
-def mean_over(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of the values that the mask marks, or 0 if it marks none."""
-    return values.where(mask, 0).sum() / mask.sum().clamp(min=1)
 
 
 def assign_labels(proposals: Proposals, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
