@@ -2,7 +2,7 @@
 
 python benchmarks/search/accuracy.py --stitched FOLDER [--split val] --videos FOLDER
 
-docs/search-accuracy.md describes both folders.
+docs/results/search-accuracy.md describes both folders.
 """
 
 import argparse

@@ -21,7 +21,7 @@ from openvmr.grounding import recipes
 ROOT = Path(__file__).resolve().parents[2]
 BLOCKS = [
     pytest.param(block[1], block[2], id=f"{page.name}:{text.count(chr(10), 0, block.start()) + 1}")
-    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
     for text in [page.read_text(encoding="utf-8")]
     for block in re.finditer(r"^```(sh|console|python)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
     if re.search(r"\bopenvmr(_ext)?[ .]", block[2])
