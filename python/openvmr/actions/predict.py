@@ -15,10 +15,10 @@ from openvmr.common.device import choose_device
 from openvmr.common.display import printable
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.ids import video_ids
+from openvmr.common.paths import Paths, as_paths
 from openvmr.common.timeline import Timeline
 from openvmr.encoders.paired import load_encoder
 from openvmr.formats.annotations.actions import ActionVideo, read_actions
-from openvmr.formats.annotations.moments import Paths, as_paths
 from openvmr.formats.datasets import duration_finder, make_timelines
 from openvmr.formats.detections import Detections, write_detections
 from openvmr.formats.outputs import check_output
@@ -67,9 +67,9 @@ def predict_actions(
         timelines: a folder for a picture of each video's actions.
     """
     if bool(videos) == (features is not None):
-        raise OpenVMRError("Give either videos or --features.")
+        raise OpenVMRError("Give either videos or `features`.")
     if videos and (annotations or durations):
-        raise OpenVMRError("--annotations and --durations go with --features, not with videos.")
+        raise OpenVMRError("`annotations` and `durations` go with `features`, not with videos.")
     if threshold is not None and not 0 <= threshold <= 1:
         raise OpenVMRError(f"The threshold is {threshold}, expected a number from 0 to 1.")
     store = None if features is None else as_store(features)
@@ -133,7 +133,7 @@ def _from_videos(model: ActionModel, paths: Sequence[Path], skipped: list[Skippe
     if not (spec.encoder and spec.stride):
         raise OpenVMRError(
             "This model was trained on features that name no encoder, so it cannot read raw videos. "
-            "Pass --features, or train on a store from `openvmr extract`."
+            "Pass `features`, or train on a store from `openvmr extract`."
         )
     files, unlisted = list_videos(paths)
     skipped += unlisted

@@ -15,9 +15,9 @@ from openvmr.actions.task import ActionTask
 from openvmr.actions.windows import known_actions, training_windows
 from openvmr.common.device import choose_device
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.paths import Paths
 from openvmr.common.timeline import describe_timing
 from openvmr.formats.annotations.actions import ActionVideo, clip_actions, read_actions, read_known, suggest_label
-from openvmr.formats.annotations.moments import Paths
 from openvmr.formats.datasets import duration_finder, hold_out, make_timelines, one_spelling
 from openvmr.formats.stores.features import FeatureStore, as_store
 from openvmr.metrics.actions import TIOUS, Matches, action_metrics, at_95_percent
@@ -172,7 +172,7 @@ def _split_off(videos: Videos, seed: int) -> tuple[Videos, Videos]:
             return learning, {vid: videos[vid] for vid in sorted(held)}
     raise OpenVMRError(
         f"No video can be held out without losing every action of a class, such as {min(lost)!r}. "
-        f"Annotate more videos, or pass --val."
+        f"Annotate more videos, or pass `val`."
     )
 
 

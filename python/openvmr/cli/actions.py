@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for declare, work in ((_train_options, train), (_predict_options, predict), (_evaluate_options, evaluate)):
         command = commands.add_parser(work.__name__, help=work.__doc__, description=work.__doc__, allow_abbrev=False)
         declare(command)
-        command.set_defaults(work=work)
+        command.set_defaults(work=work, parser=command)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -2,4 +2,8 @@
 
 
 class OpenVMRError(Exception):
-    """Bad input or a missing resource. The message is one line that names the cause."""
+    """Bad input or a missing resource. The message is one line that names the cause.
+
+    Messages and log lines name a parameter in backticks, such as `text_features`, and never a command-line option.
+    The command line shows those that are its options as options.
+    """

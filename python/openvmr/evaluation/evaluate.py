@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from openvmr.common.errors import OpenVMRError
-from openvmr.formats.annotations.moments import Annotation, Paths, as_paths, read_annotations
+from openvmr.common.paths import Paths, as_paths
+from openvmr.formats.annotations.moments import Annotation, read_annotations
 from openvmr.formats.datasets import duration_finder
 from openvmr.formats.predictions import Prediction, match_predictions, read_predictions
 from openvmr.formats.stores.features import FeatureStore
@@ -55,7 +56,7 @@ def evaluate(
         raise OpenVMRError("The annotations hold no labels, so there is nothing to score.")
     if clip and (unknown := sum(row.duration is None for row in rows)):
         logger.warning(
-            "%d rows have no duration, so their labels are not clipped. Pass --durations or --features.", unknown
+            "%d rows have no duration, so their labels are not clipped. Pass `durations` or `features`.", unknown
         )
     found = read_predictions(predictions) if isinstance(predictions, str | Path) else list(predictions)
     metrics = moment_metrics(rows, found, threshold=threshold, strict=strict, ranks=ranks, ious=ious)

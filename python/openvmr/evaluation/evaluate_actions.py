@@ -7,8 +7,8 @@ from typing import Any
 
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.ids import Ids
+from openvmr.common.paths import Paths
 from openvmr.formats.annotations.actions import ActionVideo, read_actions, read_known, suggest_label
-from openvmr.formats.annotations.moments import Paths
 from openvmr.formats.detections import OOD_SCORES, Detections, read_detections
 from openvmr.metrics.action_plots import plot_open_set
 from openvmr.metrics.actions import TIOUS, action_metrics, match_actions
@@ -52,7 +52,7 @@ def evaluate_actions(
         predictions = read_detections(predictions, classes)
     matches = match_actions(videos, _by_annotated_id(predictions, videos, classes), classes, tious)
     if len(matches.found) and ood_score != "confidence" and not matches.found.uncertainty.any():
-        logger.warning("Every uncertainty is 0, so the open-set metrics are at chance. Pass --ood-score confidence.")
+        logger.warning("Every uncertainty is 0, so the open-set metrics are at chance. Set `ood_score` to confidence.")
     if plots:
         plot_open_set(matches, tious, ood_score, Path(plots))
     return action_metrics(matches, ood_score)

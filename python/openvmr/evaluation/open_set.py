@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.paths import Paths, as_paths
 from openvmr.evaluation.evaluate import draw
 from openvmr.evaluation.predict import predict_rows
-from openvmr.formats.annotations.moments import Annotation, Paths, as_paths, read_annotations
+from openvmr.formats.annotations.moments import Annotation, read_annotations
 from openvmr.formats.datasets import duration_finder, load_splits
 from openvmr.formats.predictions import Prediction
 from openvmr.formats.stores.features import FeatureStore, as_store

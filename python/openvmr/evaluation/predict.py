@@ -10,8 +10,9 @@ from tqdm import tqdm
 
 from openvmr.common.defaults import DEFAULT_THRESHOLD
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.paths import Paths
 from openvmr.common.timeline import Timeline, describe_timing
-from openvmr.formats.annotations.moments import Annotation, Paths
+from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.datasets import load_splits
 from openvmr.formats.outputs import check_output
 from openvmr.formats.predictions import Prediction, ScoredWindow, write_predictions

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.ids import Ids
+from openvmr.common.paths import Paths
 from openvmr.common.timeline import Timeline
-from openvmr.formats.annotations.moments import Annotation, DurationOf, Paths, read_annotations, read_durations
+from openvmr.formats.annotations.moments import Annotation, DurationOf, read_annotations, read_durations
 from openvmr.formats.stores.features import FeatureStore
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ def make_timelines(
     if stride is None and (unknown := [vid for vid, seconds in durations.items() if seconds is None]):
         raise OpenVMRError(
             f"{len(unknown)} videos have no duration, such as {unknown[0]!r}, so their rows have no times. "
-            f"Pass --durations FILE, or --stride if the rows are a fixed number of seconds apart."
+            f"Pass a file as `durations`, or the store's `stride` if the rows are a fixed number of seconds apart."
         )
     timelines, misfits = {}, []
     for vid, (rows, _) in shapes.items():

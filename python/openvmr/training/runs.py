@@ -83,12 +83,12 @@ def _claim(folder: Path, resume: bool, held: ExitStack) -> None:
     if resume and (folder.is_file() or ((folder / MODEL_FILE).exists() and not any(folder.glob("*.state.*")))):
         raise OpenVMRError(
             f"{folder} holds only weights, not the optimizer's state, so it cannot be resumed. "
-            f"To fine-tune from them, pass the model's folder as --init, and a new --out."
+            f"To fine-tune from them, pass the model's folder as `init`, and a new `out`."
         )
     if started and not resume:
-        raise OpenVMRError(f"{folder} already holds a run. Pass --resume to continue it, or choose another --out.")
+        raise OpenVMRError(f"{folder} already holds a run. Pass `resume` to continue it, or choose another `out`.")
     if not started and folder.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
-        raise OpenVMRError(f"{folder} is not an empty folder. Choose another --out.")
+        raise OpenVMRError(f"{folder} is not an empty folder. Choose another `out`.")
     if resume and not started:
         logger.info("%s holds no run to resume, so one is started.", folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -108,5 +108,5 @@ def open_run(folder: str | Path, device: torch.device, *, resume: bool = False) 
         try:
             yield Run(Path(folder), device)
         except KeyboardInterrupt:
-            logger.warning("Interrupted. To go on from the last whole epoch, repeat the command with --resume.")
+            logger.warning("Interrupted. To go on from the last whole epoch, repeat the command with `resume`.")
             raise

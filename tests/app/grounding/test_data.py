@@ -28,7 +28,7 @@ def test_durations_come_from_the_stride_and_never_from_labels(tmp_path, caplog):
     assert not caplog.text
     assert make_timelines(FeatureStore(tmp_path, stride=2), {"a": 7})[0]["a"].rows == 4
     assert "10 rows for 7 s" in caplog.text
-    with pytest.raises(OpenVMRError, match="--durations"):
+    with pytest.raises(OpenVMRError, match="`durations`"):
         make_timelines(FeatureStore(tmp_path), {"a": None})
 
 

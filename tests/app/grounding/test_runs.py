@@ -74,7 +74,7 @@ def test_a_stopped_run_resumes_exactly(planted, tmp_path, monkeypatch, caplog, s
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Run, "save", stop_after_two)
         train(planted, tmp_path / "stopped")
-    assert "repeat the command with --resume" in caplog.text
+    assert "repeat the command with `resume`" in caplog.text
     assert train(planted, tmp_path / "stopped", resume=True) == train(planted, tmp_path / "whole")
     assert log(tmp_path / "stopped") == log(tmp_path / "whole")
     last = [load_file(tmp_path / run / "grounding.state.safetensors") for run in ("stopped", "whole")]
@@ -122,7 +122,7 @@ def test_nothing_is_overwritten_and_only_the_same_run_resumes(small, tmp_path):
     for state in (tmp_path / "a").glob("*.state.*"):
         state.unlink()
     for weights_only in (tmp_path / "a", tmp_path / "a/model.safetensors"):
-        with pytest.raises(OpenVMRError, match=r"only weights.*--init"):
+        with pytest.raises(OpenVMRError, match=r"only weights.*`init`"):
             train(small, weights_only, resume=True)
     assert (tmp_path / "a/model.safetensors").read_bytes() == weights
 

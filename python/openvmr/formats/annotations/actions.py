@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.paths import Paths, as_paths
 from openvmr.formats.annotations import sheets
 from openvmr.formats.annotations.layouts import ABSENT, SHEET_HEADS, as_window, sheet_durations
-from openvmr.formats.annotations.moments import DurationOf, Paths, as_paths, repair_windows
+from openvmr.formats.annotations.moments import DurationOf, repair_windows
 from openvmr.formats.annotations.times import parse_time
 from openvmr.formats.text import (
     as_id,
@@ -161,7 +162,7 @@ def _in_subset(videos: dict[str, ActionVideo], subset: str, named: str) -> dict[
     present = sorted({video.subset for video in videos.values() if video.subset})
     wanted = {name for name in present if plain(name) == plain(subset)}
     if present and not wanted:
-        raise OpenVMRError(f"{named} has no video in the subset {subset!r}. Pass --subset with one of: {present}.")
+        raise OpenVMRError(f"{named} has no video in the subset {subset!r}. Pass `subset` with one of: {present}.")
     if others := [name for name in present if name not in wanted]:
         logger.info("Taking the subset %s of %s, and not %s.", min(wanted), named, ", ".join(others))
     return {vid: video for vid, video in videos.items() if video.subset is None or video.subset in wanted}

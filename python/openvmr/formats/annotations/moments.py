@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from typing import Any
 
 from openvmr.common.atomic import write_text
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.paths import Paths, as_paths
 from openvmr.formats.annotations import sheets
 from openvmr.formats.annotations.layouts import Window, note_duration, read_entries, sheet_durations
 from openvmr.formats.annotations.times import parse_time
@@ -19,7 +19,6 @@ from openvmr.formats.text import as_video, collector_paused, located, only_json,
 
 logger = logging.getLogger(__name__)
 
-Paths = str | Path | Sequence[str | Path]
 DurationOf = Callable[[str], float | None]
 
 
@@ -44,10 +43,6 @@ class Annotation:
     @property
     def key(self) -> tuple[str, str]:
         return str(self.qid), self.vid
-
-
-def as_paths(paths: Paths) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
 
 
 @collector_paused()

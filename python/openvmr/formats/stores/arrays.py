@@ -155,6 +155,6 @@ class ArraySource:
         if not chosen or (len(present) > 1 and chosen[0] not in self._names):
             raise OpenVMRError(
                 f"{self.place(key)} holds the arrays {present[:10]}, and none is {self._names[0]!r}. "
-                f"Name one with --array."
+                f"Name one with `array`."
             )
         return chosen[0]

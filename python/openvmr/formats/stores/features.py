@@ -16,7 +16,7 @@ from filelock import FileLock
 from openvmr.common.atomic import atomic_write, write_json
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.ids import Ids, without_video_suffix
-from openvmr.formats.annotations.moments import Paths, as_paths
+from openvmr.common.paths import Paths, as_paths
 from openvmr.formats.stores.arrays import ArraySource
 from openvmr.formats.text import as_object, as_positive, located, read_json
 

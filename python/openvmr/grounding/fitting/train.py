@@ -12,8 +12,9 @@ import torch
 
 from openvmr.common.device import choose_device
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.paths import Paths
 from openvmr.common.timeline import Timeline, describe_timing
-from openvmr.formats.annotations.moments import Annotation, Paths
+from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.datasets import load_splits, one_spelling
 from openvmr.formats.stores.features import FeatureStore, TextStore, as_store
 from openvmr.formats.stores.word_vectors import read_word_vectors
