@@ -15,15 +15,18 @@ import numpy as np
 import torch
 
 import openvmr
+from openvmr.common.timeline import Timeline
 from openvmr.encoders.paired import load_encoder
 from openvmr.evaluation.predict import predict
 from openvmr.formats.annotations.moments import Annotation, read_annotations
 from openvmr.formats.predictions import Prediction
 from openvmr.formats.stores.features import FeatureStore
-from openvmr.indexing.indexer import IndexedVideo, Indexer
+from openvmr.indexing.frames import FrameTrack
+from openvmr.indexing.indexer import index_videos
+from openvmr.indexing.tracks import Footage, IndexedVideo
 from openvmr.metrics.moments import moment_metrics
 from openvmr.metrics.ranking import auroc, expected_calibration_error
-from openvmr.scoring import Footage
+from openvmr.scoring import Query
 from openvmr.untrained.scorer import UntrainedScorer
 
 QUERIES = Path(__file__).with_name("queries.jsonl")
@@ -67,9 +70,10 @@ def over_a_folder(folder: Path, split: str) -> Figures:
     probabilities, present, right = [], [], []
     for half in (0, 1):
         videos = [torch.from_numpy(store[vid]) for vid, _ in clips[half::2]]
-        search = UntrainedScorer().prepare([Footage(rows, STRIDE * torch.arange(len(rows) + 1)) for rows in videos])
+        footage = [Footage.of_rows(rows, Timeline(len(rows), STRIDE * len(rows), STRIDE)) for rows in videos]
+        searcher = UntrainedScorer(load_encoder()).prepare(footage)
         for index, (_, queries) in enumerate(clips):
-            for ranking in (search(query, 1) for query in queries):
+            for ranking in searcher.rank([Query(query) for query in queries], 1):
                 probabilities.append(ranking.probability)
                 present.append(index % 2 == half)
                 right.append(ranking.windows[0].video == index // 2)
@@ -85,8 +89,8 @@ def real_footage(videos: Path, split: str, verbose: bool = False) -> Figures:
     """The model-labelled queries of `split`. Only "dev" was looked at while the scorer was designed."""
     labels = [json.loads(line) for line in QUERIES.read_text().splitlines()]
     rows = [row for row, label in zip(read_annotations(QUERIES), labels, strict=True) if label["split"] == split]
-    indexed = Indexer(load_encoder(), STRIDE)(sorted(videos.glob("*.mp4")))
-    frames = {one.video.stem: one.rows.numpy() for one in indexed if isinstance(one, IndexedVideo)}
+    indexed = index_videos(sorted(videos.glob("*.mp4")), [FrameTrack(load_encoder(), STRIDE)])
+    frames = {one.video.stem: one.frames.rows.numpy() for one in indexed if isinstance(one, IndexedVideo)}
     ours, baseline, right = [], [], []
     for row in rows:
         answer = openvmr.find(videos / f"{row.vid}.mp4", row.query)

@@ -23,7 +23,8 @@ from openvmr.cli.demo import SAMPLE
 from openvmr.common.device import fast_dtype
 from openvmr.encoders.paired import load_encoder
 from openvmr.indexing import cache
-from openvmr.indexing.indexer import Indexer
+from openvmr.indexing.frames import FrameTrack
+from openvmr.indexing.indexer import index_videos
 
 PLAIN = [sys.executable, Path(__file__).with_name("plain.py")]
 OURS = [sys.executable, "-m", "openvmr"]
@@ -78,8 +79,8 @@ def index_both(title: str, videos: list[Path], scratch: Path) -> None:
         others["plain in bfloat16"] = run(*PLAIN, "index", scratch, *videos, "--bfloat16")[0]
     compare(title, run(*OURS, "index", *videos)[0], **others)
     cosines = [
-        (one.rows.numpy()[: len(theirs)] * theirs[: len(one.rows)]).sum(1)
-        for one in Indexer(load_encoder(), 2.0)(videos)
+        (one.frames.rows.numpy()[: len(theirs)] * theirs[: len(one.frames.rows)]).sum(1)
+        for one in index_videos(videos, [FrameTrack(load_encoder())])
         for theirs in [np.load(scratch / f"{one.video.stem}.npy")]
     ]
     print(f"  cosine of our rows with its rows: median {np.median(np.concatenate(cosines)):.4f}")
@@ -118,9 +119,9 @@ def indexed_hours(folder: Path, hours: int) -> Iterator[np.ndarray]:
     """Stand-in files of an hour each, with cache entries made of the sample's rows, shuffled in scenes, with noise."""
     folder.mkdir()
     encoder, rng = load_encoder(), np.random.default_rng(0)
-    (sample,) = Indexer(encoder, 2.0)([SAMPLE])
+    (sample,) = index_videos([SAMPLE], [FrameTrack(encoder)])
     for hour in range(hours):
-        rows = sample.rows.numpy()[rng.integers(18, size=180).repeat(10)] + rng.normal(0, 0.01, (1800, 768))
+        rows = sample.frames.rows.numpy()[rng.integers(18, size=180).repeat(10)] + rng.normal(0, 0.01, (1800, 768))
         (path := folder / f"{hour}.mp4").write_text(f"hour {hour}")
         entry = cache.entry_path(path, encoder.name, encoder.revision, 2.0)
         cache.write_rows(entry, rows.astype(np.float16), cache.Description(str(path), encoder.name, 2.0, 3600))

@@ -14,12 +14,14 @@ import numpy as np
 import torch
 
 import openvmr_ext
+from openvmr.common.timeline import Timeline
 from openvmr.encoders.sentences import load_sentence_encoder
 from openvmr.grounding.config import ModelSpec
 from openvmr.grounding.model import TrainedModel
 from openvmr.grounding.recipes import make_recipe
 from openvmr.grounding.scorer import TrainedScorer
-from openvmr.scoring import Footage
+from openvmr.indexing.tracks import Footage
+from openvmr.scoring import Query
 
 ROWS, WIDTH, SECONDS = 200, 1024, 400.0
 WORDS = "the a person she he takes cuts washes peels puts from on in into knife board sink leek onion bowl and out"
@@ -49,7 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="cpu")
     device = parser.parse_args().device
-    footage = [Footage(torch.randn(ROWS, WIDTH), torch.linspace(0, SECONDS, ROWS + 1, dtype=torch.float64))]
+    footage = [Footage.of_rows(torch.randn(ROWS, WIDTH), Timeline(ROWS, SECONDS, 2.0))]
     print(f"{torch.get_num_threads()} threads, {device}\n")
     print("| Recipe | Ops | Timed | p50 ms | p99 ms |\n|---|---|---|---|---|")
     for name in ("default", "paper"):
@@ -58,10 +60,12 @@ def main() -> None:
         for sentence in random_sentences(WARM_UP + QUERIES):
             for ops, context in (("kernels", contextlib.nullcontext), ("reference", openvmr_ext.use_reference)):
                 with context():
+                    scorer.foresee([])
+                    queries = [Query(sentence)]
                     began = time.perf_counter()
-                    (text,) = scorer.texts.of_sentences([sentence])
+                    scorer.foresee(queries)
                     encoded = time.perf_counter()
-                    scorer.prepare(footage).rank([text], 5)  # Its results are Python numbers, so a GPU has finished.
+                    scorer.prepare(footage).rank(queries, 5)  # Its results are Python numbers, so a GPU has finished.
                     ended = time.perf_counter()
                 times.setdefault((ops, "sentence and features to answer"), []).append(ended - began)
                 times.setdefault((ops, "without MiniLM"), []).append(ended - encoded)

@@ -8,15 +8,16 @@ from openvmr.common.errors import OpenVMRError
 if TYPE_CHECKING:
     from openvmr.actions.predict import predict_actions
     from openvmr.actions.train import train_actions
-    from openvmr.encoders.paired import register_encoder
+    from openvmr.encoders.paired import PairedEncoder, register_encoder
     from openvmr.evaluation.evaluate import evaluate
     from openvmr.evaluation.evaluate_actions import evaluate_actions
     from openvmr.evaluation.open_set import open_set
     from openvmr.evaluation.predict import predict
     from openvmr.formats.stores.features import FeatureStore
     from openvmr.grounding.fitting.train import train
+    from openvmr.indexing.ahead import extract, index
     from openvmr.search.answer import Answer, Moment
-    from openvmr.search.api import extract, find, index
+    from openvmr.search.api import find
     from openvmr.search.saving import cut_clips
     from openvmr.untrained.fitting.fit import calibrate
     from openvmr.video.files import Skipped
@@ -27,6 +28,7 @@ __all__ = [
     "FeatureStore",
     "Moment",
     "OpenVMRError",
+    "PairedEncoder",
     "Skipped",
     "calibrate",
     "cut_clips",
@@ -56,9 +58,10 @@ _HOMES = {
     "Skipped": "video.files",
     "calibrate": "untrained.fitting.fit",
     "cut_clips": "search.saving",
-    "extract": "search.api",
+    "extract": "indexing.ahead",
     "find": "search.api",
-    "index": "search.api",
+    "index": "indexing.ahead",
+    "PairedEncoder": "encoders.paired",
     "register_encoder": "encoders.paired",
     "serve": "web.server",
     "evaluate_actions": "evaluation.evaluate_actions",

@@ -4,22 +4,33 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 from torch import Tensor
+
+from openvmr.common.errors import OpenVMRError
+from openvmr.formats.stores.features import FeatureStore
+from openvmr.indexing.tracks import Footage, TrackMaker
 
 NOT_IN_VIDEO = "not in this video"
 
 
 @dataclass(frozen=True)
-class Footage:
-    """One video as rows of features.
+class Query:
+    """Words, (H, W, 3) uint8 pictures or both, less what the sentences `without` describe.
 
-    Attributes:
-        rows: (T, D) features of any float type, T >= 1.
-        edges: (T + 1,) float64 seconds; row i covers `edges[i]` to `edges[i + 1]`.
+    `qid` is the annotation row's, by which precomputed text features are found.
     """
 
-    rows: Tensor
-    edges: Tensor
+    words: str = ""
+    pictures: tuple[np.ndarray, ...] = ()
+    without: tuple[str, ...] = ()
+    qid: int | str | None = None
+
+    def only_words(self) -> str:
+        """For a scorer that reads nothing else."""
+        if self.pictures or self.without:
+            raise OpenVMRError("this search reads only a sentence: it takes no pictures, and nothing to leave out")
+        return self.words
 
 
 @dataclass(frozen=True)
@@ -38,36 +49,40 @@ class Window:
 
 @dataclass(frozen=True)
 class Ranking:
-    """A scorer's answer to one sentence.
+    """A scorer's answer to one query.
 
     Attributes:
         windows: best first, whatever the probability; at least one.
-        row_scores: (sum of T,) how well each row matches, in [0, 1], the videos end to end.
-        probability: that the sentence describes something in any of the videos; None without a calibration.
+        row_scores: (sum of T,) how well each row of frames matches, in [0, 1], the videos end to end.
+        probability: that the query describes something in any of the videos; None without a calibration.
         reason: what to tell the user if the probability is under their threshold.
+        familiarity: from a trained model, below 0 for a kind of sentence that it was not trained on.
     """
 
     windows: list[Window]
     row_scores: Tensor
     probability: float | None
     reason: str = NOT_IN_VIDEO
+    familiarity: float | None = None
 
 
 class Searcher(Protocol):
-    """Videos made ready for many sentences."""
+    """Videos made ready for many queries."""
 
-    def __call__(self, sentence: str, top_k: int) -> Ranking:
-        """Rank at most `top_k` windows across all the videos."""
+    def rank(self, queries: Sequence[Query], top: int) -> list[Ranking]:
+        """For each query, at most `top` windows across all the videos."""
 
 
 class Scorer(Hashable, Protocol):
     @property
-    def encoder(self) -> str:
-        """The paired encoder whose frame embeddings it reads. Raises OpenVMRError if it reads other features."""
+    def tracks(self) -> Sequence[TrackMaker]:
+        """What to index for it. Raises OpenVMRError if it reads features that cannot be made from video."""
 
-    @property
-    def stride(self) -> float:
-        """Seconds per row at which to index video for it."""
+    def check(self, store: FeatureStore) -> int | None:
+        """Refuse a store that it cannot read. Returns the width that the features must have, if that is known."""
+
+    def foresee(self, queries: Sequence[Query]) -> None:
+        """Encode together the queries that will be asked of one video after another."""
 
     def prepare(self, videos: Sequence[Footage]) -> Searcher:
-        """Do once all the work that does not depend on the sentence."""
+        """Do once all the work that does not depend on the query."""

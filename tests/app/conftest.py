@@ -1,9 +1,12 @@
 """Colour videos, and a stand-in encoder that knows colours by name."""
 
+from contextlib import contextmanager
+
 import av
 import numpy as np
 import pytest
 import torch
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from torch.nn import functional as F
 
 from openvmr.cli import main
@@ -11,9 +14,10 @@ from openvmr.common.errors import OpenVMRError
 from openvmr.encoders.paired import load_encoder, register_encoder
 from openvmr.encoders.wording import as_captions
 from openvmr.indexing.cache import calibration_path
-from openvmr.search import api
+from openvmr.indexing.frames import FrameTrack
+from openvmr.indexing.indexer import index_videos
 from openvmr.untrained import Calibration
-from openvmr.untrained.calibration import SHIPPED
+from openvmr.untrained.calibration import PEAK, SHIPPED
 
 PALETTE = {
     "grey": (128, 128, 128),
@@ -50,9 +54,13 @@ def colour_calibration():
     """The shipped rule for where moments end, with a probability from the peak cosine alone."""
     calibration = Calibration(torch.eye(len(PALETTE) + 1)).requires_grad_(False)
     calibration.end_head = Calibration.load(SHIPPED).end_head
-    calibration.match_head.weight.zero_()[0, 0] = 10
+    calibration.match_head.weight.zero_()[0, PEAK] = 10
     calibration.match_head.bias.fill_(-5)
     return calibration
+
+
+def indexed(encoder, videos, progress=None):
+    return list(index_videos(videos, [FrameTrack(encoder)], progress))
 
 
 def write_colour_video(file, seconds, spans=(), *, rate=5, codec="libx264", format=None, times=None, options=None):
@@ -82,7 +90,7 @@ def colours(private_cache, monkeypatch):
     encoder = Colours()
     register_encoder(encoder)
     colour_calibration().save(calibration_path(encoder.name), encoder.name)
-    monkeypatch.setattr(api, "DEFAULT_ENCODER", encoder.name)
+    monkeypatch.setattr("openvmr.encoders.paired.DEFAULT_ENCODER", encoder.name)
     return encoder
 
 
@@ -100,16 +108,25 @@ def colour_video(tmp_path):
     return write
 
 
+@contextmanager
+def skipped_without_the_hub():
+    """Skips only if the hub cannot be reached or withholds the model. Any other failure of a download is ours."""
+    try:
+        yield
+    except OpenVMRError as error:
+        if not isinstance(error.__cause__, LocalEntryNotFoundError | HfHubHTTPError):
+            raise
+        pytest.skip(str(error))
+
+
 @pytest.fixture(scope="session")
 def pretrained():
     """Loads a real encoder by name, or skips."""
 
     def load(name):
         encoder = load_encoder(name)
-        try:
+        with skipped_without_the_hub():
             assert encoder.revision
-        except OpenVMRError as error:
-            pytest.skip(str(error))
         return encoder
 
     return load

@@ -17,6 +17,7 @@ from openvmr.cli.demo import SAMPLE
 from openvmr.encoders import paired as encoder
 from openvmr.encoders.sentences import load_sentence_encoder
 from openvmr.grounding import recipes
+from tests.app.conftest import skipped_without_the_hub
 
 ROOT = Path(__file__).resolve().parents[2]
 BLOCKS = [
@@ -44,7 +45,7 @@ def files(colours, colour_video, monkeypatch, tmp_path):
     """Layouts are told from the contents, so one file of JSON Lines stands for every dataset's split."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(uvicorn.Server, "run", lambda *_: None)
-    monkeypatch.setitem(encoder._loaded, "google/siglip-base-patch16-224", colours)
+    monkeypatch.setitem(encoder._registered, "google/siglip-base-patch16-224", colours)
     for defaults in (*recipes.RECIPES.values(), action_recipes._SCHEDULE):
         monkeypatch.setitem(defaults, "epochs", 1)
 
@@ -77,10 +78,8 @@ def files(colours, colour_video, monkeypatch, tmp_path):
 @pytest.mark.parametrize(("language", "block"), BLOCKS)
 def test_example(language, block, files, command):
     if re.search(r"i3d|c3d", block):
-        try:
+        with skipped_without_the_hub():
             load_sentence_encoder(recipes.Recipe.text_encoder)
-        except openvmr.OpenVMRError as error:
-            pytest.skip(str(error))
     if "store" in block and "extract" not in block:
         openvmr.extract("videos", "store")
     if "--model model" in block and "--out model" not in block:
@@ -93,7 +92,8 @@ def test_example(language, block, files, command):
             build_parser().parse_args(arguments)
         else:
             status, _, errors = command(*arguments)
-            assert status == 0 or (status == 1 and arguments[0] == "find"), errors
+            absent = arguments[0] == "find" and "red" not in " ".join(arguments).split()  # It knows only colours.
+            assert status == int(absent), errors
 
 
 def test_the_readme_shows_what_find_prints(siglip, command, monkeypatch):

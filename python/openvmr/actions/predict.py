@@ -23,7 +23,8 @@ from openvmr.formats.datasets import duration_finder, make_timelines
 from openvmr.formats.detections import Detections, write_detections
 from openvmr.formats.outputs import check_output
 from openvmr.formats.stores.features import FeatureStore, StoreInfo, as_store
-from openvmr.indexing.indexer import Indexer
+from openvmr.indexing.frames import FrameTrack
+from openvmr.indexing.indexer import index_videos
 from openvmr.metrics.action_plots import plot_timeline
 from openvmr.video.files import Skipped, list_videos
 
@@ -79,7 +80,7 @@ def predict_actions(
         trained.threshold = threshold
     annotated = read_actions(annotations, subset, known=trained.spec.classes) if annotations else {}
     if store is None:
-        source = _from_videos(trained, as_paths(videos or ()), result.skipped)
+        source = _from_videos(trained, as_paths(videos or ()), result.skipped, device)
     else:
         source = _from_store(trained, store, annotated, durations)
 
@@ -128,7 +129,7 @@ def _from_store(
         yield vid, torch.from_numpy(store[vid]), timeline
 
 
-def _from_videos(model: ActionModel, paths: Sequence[Path], skipped: list[Skipped]) -> Source:
+def _from_videos(model: ActionModel, paths: Sequence[Path], skipped: list[Skipped], device: str) -> Source:
     spec = model.spec
     if not (spec.encoder and spec.stride):
         raise OpenVMRError(
@@ -138,12 +139,12 @@ def _from_videos(model: ActionModel, paths: Sequence[Path], skipped: list[Skippe
     files, unlisted = list_videos(paths)
     skipped += unlisted
     ids = video_ids(files, paths)
-    for video in Indexer(load_encoder(spec.encoder), spec.stride)(files):
+    for video in index_videos(files, [FrameTrack(load_encoder(spec.encoder, device), spec.stride)]):
         if isinstance(video, Skipped):
             skipped.append(video)
-        elif video.rows.shape[1] != spec.feature_width:
-            raise OpenVMRError(f"{spec.encoder} gives {video.rows.shape[1]} channels, expected {spec.feature_width}.")
+        elif (width := video.frames.rows.shape[1]) != spec.feature_width:
+            raise OpenVMRError(f"{spec.encoder} gives {width} channels, expected {spec.feature_width}.")
         else:
-            yield ids[video.video], video.rows, Timeline(len(video.rows), video.duration, video.stride)
+            yield ids[video.video], video.frames.rows, video.frames.timeline
     if len(skipped) == len(files) + len(unlisted):
         raise OpenVMRError(f"No video can be read. {printable(skipped[0].video)}: {skipped[0].cause}")

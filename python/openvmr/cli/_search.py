@@ -7,7 +7,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from openvmr.common.defaults import DEFAULT_ENCODER, DEFAULT_STRIDE
 from openvmr.common.display import clock, printable
@@ -30,6 +30,11 @@ def add_encoder_options(parser: argparse.ArgumentParser, *, or_model: bool = Fal
     parser.add_argument(
         "--stride", type=float, metavar="SECONDS", help=f"time between embedded frames (default: {DEFAULT_STRIDE:g})"
     )
+    parser.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+
+
+def encoder_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("model", "encoder", "stride", "device") if name in args}
 
 
 def report_skipped(skipped: Sequence[Skipped]) -> None:

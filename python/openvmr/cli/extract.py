@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import openvmr
-from openvmr.cli._search import add_encoder_options, report_files
+from openvmr.cli._search import add_encoder_options, encoder_options, report_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,4 +17,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return report_files("Extracted", *openvmr.extract(args.path, args.out, encoder=args.encoder, stride=args.stride))
+    return report_files("Extracted", *openvmr.extract(args.path, args.out, **encoder_options(args)))

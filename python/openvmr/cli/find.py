@@ -9,7 +9,7 @@ import logging
 from pathlib import Path
 
 import openvmr
-from openvmr.cli._search import add_encoder_options, print_answer, report_skipped
+from openvmr.cli._search import add_encoder_options, encoder_options, print_answer, report_skipped
 from openvmr.common.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
 from openvmr.common.display import printable
 
@@ -35,15 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    answer = openvmr.find(
-        args.path,
-        args.sentence,
-        top=args.top,
-        threshold=args.threshold,
-        model=args.model,
-        encoder=args.encoder,
-        stride=args.stride,
-    )
+    answer = openvmr.find(args.path, args.sentence, top=args.top, threshold=args.threshold, **encoder_options(args))
     report_skipped(answer.skipped)
     if args.json:
         print(json.dumps(answer.to_json(), indent=2))

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import openvmr
-from openvmr.cli._search import add_encoder_options, report_files
+from openvmr.cli._search import add_encoder_options, encoder_options, report_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,4 +16,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return report_files("Indexed", *openvmr.index(args.paths, encoder=args.encoder, stride=args.stride))
+    return report_files("Indexed", *openvmr.index(args.paths, **encoder_options(args)))

@@ -18,6 +18,6 @@ def run(args: argparse.Namespace) -> int:
     from openvmr.evaluation.predict import predict
 
     options = {name: getattr(args, name) for name in ("model", "durations", "text_features", "device")}
-    predictions = predict(args.annotations, _datasets.open_store(args), args.out, top_k=args.top, **options)
+    predictions = predict(args.annotations, _datasets.open_store(args), args.out, top=args.top, **options)
     print(f"Wrote {len(predictions)} predictions to {args.out}")
     return 0

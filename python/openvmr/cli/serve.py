@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import openvmr
-from openvmr.cli._search import add_encoder_options
+from openvmr.cli._search import add_encoder_options, encoder_options
 from openvmr.common.defaults import DEFAULT_PORT
 
 
@@ -21,7 +21,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     open_browser = sys.stdout.isatty() and not args.no_browser
-    openvmr.serve(
-        args.path, port=args.port, open_browser=open_browser, model=args.model, encoder=args.encoder, stride=args.stride
-    )
+    openvmr.serve(args.path, port=args.port, open_browser=open_browser, **encoder_options(args))
     return 0

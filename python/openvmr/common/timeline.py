@@ -1,12 +1,16 @@
 """The one conversion between seconds and feature rows."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-from torch import Tensor
 
-Times = TypeVar("Times", np.ndarray, Tensor)
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Times = TypeVar("Times", np.ndarray, "Tensor")
+
+SLIVER = 0.25  # A video's tail under this share of a stride has no row of its own, and belongs to the last.
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,11 @@ class Timeline:
     def to_seconds(self, rows: Times) -> Times:
         """Times inside [0, duration]."""
         return (rows * self.step + self.offset).clip(0.0, self.duration)
+
+    def span(self, first: int, end: int) -> tuple[float, float]:
+        """The seconds that the whole rows [first, end) cover."""
+        start, stop = self.to_seconds(np.array([first, end], dtype=float)).tolist()
+        return start, self.duration if end == self.rows and self.duration - stop <= SLIVER * self.step + 1e-6 else stop
 
 
 def describe_timing(stride: float | None, window: float | None = None) -> str:

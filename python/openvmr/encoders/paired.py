@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from openvmr.common.defaults import DEFAULT_ENCODER
-from openvmr.common.device import best_device, fast_dtype
+from openvmr.common.device import Runtime, choose_runtime
 from openvmr.common.errors import OpenVMRError
 from openvmr.encoders.hub import WEIGHTS, fetch_model
 from openvmr.encoders.siglip import SiglipText, SiglipVision, is_siglip2
@@ -27,6 +27,8 @@ _VOCABULARY = "tokenizer.json or tokenizer.model or spiece.model or vocab.json o
 
 
 class PairedEncoder(Protocol):
+    """What `register_encoder` needs. An encoder may also have a `stride`: the seconds that it wants between frames."""
+
     @property
     def name(self) -> str:
         """What `load_encoder` knows it by."""
@@ -49,8 +51,8 @@ class PairedEncoder(Protocol):
 class PretrainedEncoder:
     """A CLIP-like model from the Hugging Face hub or a folder. Each tower loads when it is first needed."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        self.name, self._runtime = name, runtime
         self._embed_sentence = lru_cache(REMEMBERED_SENTENCES)(self._embed_captions)
 
     @cached_property
@@ -91,26 +93,25 @@ class PretrainedEncoder:
         return self._load(SiglipText) if is_siglip2(self._folder) else self._load(TextTower)
 
     def _load(self, tower: Callable[[Path, torch.device, torch.dtype], Tower]) -> Tower:
-        device = best_device()
         try:
-            return tower(self._folder, device, fast_dtype(device))
+            return tower(self._folder, *self._runtime)
         except (ValueError, ImportError, SafetensorError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise OpenVMRError(f"could not load the model in {self._folder}: {cause}") from error
 
 
-_loaded: dict[str, PairedEncoder] = {}
+_registered: dict[str, PairedEncoder] = {}
+_pretrained = cache(PretrainedEncoder)
 
 
-def load_encoder(name: str = DEFAULT_ENCODER) -> PairedEncoder:
-    """The encoder with this hub name, folder or registered name. Each is loaded once per process."""
-    if name not in _loaded and (folder := Path(name).expanduser()).is_dir():
+def load_encoder(name: str | None = None, device: str = "auto") -> PairedEncoder:
+    """The encoder with this hub name, folder or registered name, or the default one. Each is loaded once."""
+    name = name or DEFAULT_ENCODER
+    if name not in _registered and (folder := Path(name).expanduser()).is_dir():
         name = str(folder.resolve())
-    if name not in _loaded:
-        _loaded[name] = PretrainedEncoder(name)
-    return _loaded[name]
+    return _registered[name] if name in _registered else _pretrained(name, choose_runtime(device))
 
 
 def register_encoder(encoder: PairedEncoder) -> None:
     """Make an encoder of your own available under its name."""
-    _loaded[encoder.name] = encoder
+    _registered[encoder.name] = encoder

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from tqdm import tqdm
 
-from openvmr.common.device import best_device
+from openvmr.common.device import Runtime, choose_runtime
 from openvmr.encoders.hub import fetch_model
 
 MAX_TOKENS = 256
@@ -24,15 +24,15 @@ class EncodedSentence(NamedTuple):
 
 
 class SentenceEncoder:
-    """A BERT-like model by hub name or folder. Results are float32, on the CPU."""
+    """A BERT-like model by hub name or folder. It is small enough to run in float32. Results are on the CPU."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, runtime: Runtime) -> None:
         import transformers
         from tokenizers import Tokenizer
 
         folder = fetch_model(name, needs=("config.json", "model.safetensors", "tokenizer.json"))
         transformers.logging.disable_progress_bar()
-        self._device = best_device()
+        self._device = runtime.device
         self._model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32).eval().requires_grad_(False)
         self.table: Tensor = self._model.get_input_embeddings().weight.detach()
         self._model.to(self._device)
@@ -57,6 +57,8 @@ class SentenceEncoder:
         return [encoded[index] for index in range(len(ids))]
 
 
-@functools.cache
-def load_sentence_encoder(name: str) -> SentenceEncoder:
-    return SentenceEncoder(name)
+_loaded = functools.cache(SentenceEncoder)
+
+
+def load_sentence_encoder(name: str, device: str = "auto") -> SentenceEncoder:
+    return _loaded(name, choose_runtime(device))

@@ -27,6 +27,8 @@ _WRAPPING = " .?!\"'\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK
 
 def check_sentence(sentence: str) -> None:
     """Refuse a sentence that cannot describe anything, before any slow work starts."""
+    if not isinstance(sentence, str):
+        raise OpenVMRError(f"the sentence is a {type(sentence).__name__}, not a text; ask for one sentence at a time")
     if len(sentence) > MAX_CHARACTERS:
         raise OpenVMRError(f"the sentence has {len(sentence):,} characters; the limit is {MAX_CHARACTERS:,}")
     if not _tidy(sentence):

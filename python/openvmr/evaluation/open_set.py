@@ -11,12 +11,11 @@ import torch
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import Paths, as_paths
 from openvmr.evaluation.evaluate import draw
-from openvmr.evaluation.predict import predict_rows
+from openvmr.evaluation.predict import predict_rows, query_of
 from openvmr.formats.annotations.moments import Annotation, read_annotations
 from openvmr.formats.datasets import duration_finder, load_splits
 from openvmr.formats.predictions import Prediction
 from openvmr.formats.stores.features import FeatureStore, as_store
-from openvmr.grounding.queries import Text
 from openvmr.grounding.scorer import TrainedScorer, load_scorer
 from openvmr.metrics.baselines import fixed_window_predictions, mahalanobis_scores, word_frequency_scores
 from openvmr.metrics.moments import Metrics, moment_metrics, percent
@@ -47,24 +46,22 @@ def open_set(
     """
     store = as_store(features)
     scorer = load_scorer(model, device=device)
-    scorer.model.check_store(store)
     if scorer.model.spec.text == "features":
         raise OpenVMRError(f"{model} was trained on precomputed text features, so it cannot read others' sentences.")
-    (own,), timelines, _ = load_splits([annotations], store, durations, scorer.model.spec.feature_width)
+    (own,), timelines, _ = load_splits([annotations], store, durations, scorer.check(store))
     positives = [row for row in own if row.present]
     if not positives:
         raise OpenVMRError("The annotations hold no positive rows.")
     learnt = read_annotations(train, duration_of=duration_finder(durations, store)) if train else []
     learnt = [row for row in learnt if row.present]
     rows = positives + foreign_negatives(positives, others)
-    texts = scorer.texts.of_rows(rows)
-    predictions = predict_rows(scorer, rows, store, timelines, texts=texts)
+    predictions = predict_rows(scorer, rows, store, timelines)
 
     metrics = moment_metrics(rows, predictions, strict=strict)
     metrics["positives-under-boundary"] = percent(
         np.mean([(p.familiarity or 0) < 0 for p in predictions[: len(positives)]])
     )
-    scores = _scores(scorer, rows, texts, predictions, learnt)
+    scores = _scores(scorer, rows, predictions, learnt)
     metrics["AUROC-by-scorer"] = {name: _separation(values, rows, learnt) for name, values in scores.items()}
     if any(row.duration for row in learnt):
         timed = [replace(row, duration=timelines[row.vid].duration) for row in positives]
@@ -90,11 +87,10 @@ def foreign_negatives(positives: Sequence[Annotation], others: Paths) -> list[An
 def _scores(
     scorer: TrainedScorer,
     rows: Sequence[Annotation],
-    texts: Sequence[Text],
     predictions: Sequence[Prediction],
     learnt: Sequence[Annotation],
 ) -> dict[str, np.ndarray]:
-    vectors = torch.stack([text.vector for text in texts])
+    vectors = torch.stack([text.vector for text in scorer.texts_of([query_of(row) for row in rows])])
     scores = {
         "probability": np.array([found.presence for found in predictions]),
         "familiarity": np.array([found.familiarity for found in predictions]),

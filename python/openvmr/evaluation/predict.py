@@ -12,14 +12,15 @@ from openvmr.common.defaults import DEFAULT_THRESHOLD
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import Paths
 from openvmr.common.timeline import Timeline, describe_timing
+from openvmr.encoders.paired import load_encoder
 from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.datasets import load_splits
 from openvmr.formats.outputs import check_output
-from openvmr.formats.predictions import Prediction, ScoredWindow, write_predictions
+from openvmr.formats.predictions import Prediction, write_predictions
 from openvmr.formats.stores.features import FeatureStore, as_store
-from openvmr.grounding.queries import Text
-from openvmr.grounding.scorer import TrainedScorer, TrainedSearcher, load_scorer
-from openvmr.scoring import Footage, Ranking
+from openvmr.grounding.scorer import load_scorer
+from openvmr.indexing.tracks import Footage
+from openvmr.scoring import Query, Scorer
 from openvmr.untrained.scorer import UntrainedScorer
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ def predict(
     model: str | Path | None = None,
     durations: Paths | None = None,
     text_features: str | Path | None = None,
-    top_k: int = 10,
+    top: int = 10,
     device: str = "auto",
 ) -> list[Prediction]:
     """One prediction for each annotation row, in their order, also written to `out` if that is given.
@@ -44,61 +45,51 @@ def predict(
         model: a folder from `train`. Without it, the untrained search is used, on a store that names its encoder.
         durations: files of video durations, for annotations and stores without them.
         text_features: token features by qid, for a model that was trained on such.
-        top_k: the most windows for a row.
+        top: the most windows for a row.
     """
-    if top_k < 1:
-        raise OpenVMRError(f"At least one window must be asked for, not {top_k}.")
+    if top < 1:
+        raise OpenVMRError(f"At least one window must be asked for, not {top}.")
     store = as_store(features)
     check_output(out, annotations, durations, model, store.paths, text_features)
-    scorer: TrainedScorer | UntrainedScorer
     if model:
-        scorer = load_scorer(model, text_features=text_features, device=device)
-        scorer.model.check_store(store)
+        scorer: Scorer = load_scorer(model, text_features=text_features, device=device)
     elif store.info.encoder and not text_features:
-        scorer = UntrainedScorer(store.info.encoder)
+        scorer = UntrainedScorer(load_encoder(store.info.encoder, device))
     else:
         raise OpenVMRError(
             f"Without --model, {store.name} must name its encoder in store.json, as a store from `openvmr extract` "
             f"does, and no --text-features are read."
         )
-    width = scorer.model.spec.feature_width if isinstance(scorer, TrainedScorer) else None
-    (rows,), timelines, _ = load_splits([annotations], store, durations, width)
+    (rows,), timelines, _ = load_splits([annotations], store, durations, scorer.check(store))
     logger.info("Feature rows are %s.", describe_timing(store.info.stride, store.info.window))
-    predictions = predict_rows(scorer, rows, store, timelines, top_k)
+    predictions = predict_rows(scorer, rows, store, timelines, top)
     if out:
         write_predictions(out, predictions)
     return predictions
 
 
 def predict_rows(
-    scorer: TrainedScorer | UntrainedScorer,
-    rows: Sequence[Annotation],
-    store: FeatureStore,
-    timelines: Mapping[str, Timeline],
-    top_k: int = 10,
-    texts: Sequence[Text] = (),
+    scorer: Scorer, rows: Sequence[Annotation], store: FeatureStore, timelines: Mapping[str, Timeline], top: int = 10
 ) -> list[Prediction]:
-    """Each video is prepared once, and exact repeats are answered once. `texts` are the rows', if already encoded."""
-    if isinstance(scorer, TrainedScorer) and not texts:
-        texts = scorer.texts.of_rows(rows, scorer.model.spec.text_width)
-    distinct = sorted({row.key: index for index, row in enumerate(rows)}.values(), key=lambda index: rows[index].vid)
+    """Each video is prepared once, and exact repeats are answered once."""
+    scorer.foresee([query_of(row) for row in rows])
+    distinct = sorted({row.key: row for row in rows}.values(), key=lambda row: row.vid)
     answers = {}
-    for vid, group in itertools.groupby(tqdm(distinct, "Predicting", disable=None), lambda index: rows[index].vid):
+    for vid, group in itertools.groupby(tqdm(distinct, "Predicting", disable=None), lambda row: row.vid):
         timeline = timelines[vid]
-        edges = timeline.to_seconds(torch.arange(timeline.rows + 1, dtype=torch.float64))
-        footage = [Footage(torch.from_numpy(store[vid][: timeline.rows]), edges)]
-        search = scorer.prepare(footage, [timeline]) if isinstance(scorer, TrainedScorer) else scorer.prepare(footage)
-        while indices := list(itertools.islice(group, _AT_ONCE)):
-            rankings: Sequence[Ranking]
-            if isinstance(search, TrainedSearcher):
-                rankings = search.rank([texts[index] for index in indices], top_k)
-            else:
-                rankings = [search(rows[index].query, top_k) for index in indices]
-            answers.update({rows[index].key: _answer(one) for index, one in zip(indices, rankings, strict=True)})
+        searcher = scorer.prepare([Footage.of_rows(torch.from_numpy(store[vid][: timeline.rows]), timeline)])
+        while batch := list(itertools.islice(group, _AT_ONCE)):
+            for row, ranking in zip(batch, searcher.rank([query_of(row) for row in batch], top), strict=True):
+                windows = tuple((window.start, window.end, window.score) for window in ranking.windows)
+                rejected = ranking.probability is not None and ranking.probability <= DEFAULT_THRESHOLD
+                answers[row.key] = (
+                    windows,
+                    ranking.probability,
+                    ranking.reason if rejected else None,
+                    ranking.familiarity,
+                )
     return [Prediction(row.qid, row.vid, row.query, *answers[row.key]) for row in rows]
 
 
-def _answer(ranking: Ranking) -> tuple[tuple[ScoredWindow, ...], float | None, str | None, float | None]:
-    windows = tuple((window.start, window.end, window.score) for window in ranking.windows)
-    rejected = ranking.probability is not None and ranking.probability <= DEFAULT_THRESHOLD
-    return windows, ranking.probability, ranking.reason if rejected else None, getattr(ranking, "familiarity", None)
+def query_of(row: Annotation) -> Query:
+    return Query(row.query, qid=row.qid)

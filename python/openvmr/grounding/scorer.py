@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,25 +13,21 @@ from torch import Tensor
 from openvmr.common.device import choose_device
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.timeline import Timeline
-from openvmr.formats.stores.features import TextStore
+from openvmr.encoders.paired import load_encoder
+from openvmr.formats.stores.features import FeatureStore, TextStore
 from openvmr.grounding.model import PRIOR_WINDOWS, TrainedModel, prior_of
 from openvmr.grounding.networks.network import EncodedClips
 from openvmr.grounding.queries import Prior, Text, join_queries
 from openvmr.grounding.videos import make_clip
-from openvmr.scoring import NOT_IN_VIDEO, Footage, Ranking, Window
+from openvmr.indexing.frames import FrameTrack
+from openvmr.indexing.tracks import Footage
+from openvmr.scoring import NOT_IN_VIDEO, Query, Ranking, Window
 from openvmr_ext import temporal_nms
 
 UNFAMILIAR = "unfamiliar kind of query"
 
 _STRETCH = 1.5  # A video this much longer than any in training is searched in pieces.
 _BATCH_ROWS = 4096  # Questions times rows: more would fall out of the CPU's cache.
-
-
-@dataclass(frozen=True)
-class TrainedRanking(Ranking):
-    """`familiarity` is below 0 for a sentence of a kind that the model was not trained on."""
-
-    familiarity: float = 0.0
 
 
 class _Piece(NamedTuple):
@@ -55,31 +50,36 @@ class _Question(NamedTuple):
 class TrainedScorer:
     def __init__(self, model: TrainedModel, name: str, text_store: TextStore | None = None) -> None:
         self.model, self.name, self.texts = model, name, model.text_source(text_store)
+        self.texts.device = str(model.device)
+        self._foreseen: dict[Query, Text] = {}
 
     @property
-    def encoder(self) -> str:
+    def tracks(self) -> list[FrameTrack]:
         spec = self.model.spec
         if spec.encoder is None or spec.stride is None or spec.text == "features":
             raise OpenVMRError(
                 f"The model {self.name} was trained on precomputed features that OpenVMR cannot make from video. "
                 f"Use `openvmr predict` on such features, or train on a store from `openvmr extract`."
             )
-        return spec.encoder
+        return [FrameTrack(load_encoder(spec.encoder, self.texts.device), spec.stride)]
 
-    @property
-    def stride(self) -> float:
-        return self.model.spec.stride or 0.0
+    def check(self, store: FeatureStore) -> int:
+        self.model.check_store(store)
+        return self.model.spec.feature_width
 
-    def prepare(self, videos: Sequence[Footage], timelines: Sequence[Timeline] | None = None) -> "TrainedSearcher":
-        """Without `timelines`, each video's rows are as far apart as the model's were."""
-        spec = self.model.spec
-        if wrong := [list(video.rows.shape) for video in videos if video.rows.shape[1] != spec.feature_width]:
-            raise OpenVMRError(
-                f"The features have shape {wrong[0]}, but {self.name} expects [T, {spec.feature_width}]."
-            )
-        if timelines is None:
-            timelines = [Timeline(len(v.rows), float(v.edges[-1]), spec.stride, spec.window) for v in videos]
-        return TrainedSearcher(self, [video.rows for video in videos], timelines)
+    def foresee(self, queries: Sequence[Query]) -> None:
+        self._foreseen = dict(zip(queries, self.texts_of(queries), strict=True))
+
+    def texts_of(self, queries: Sequence[Query]) -> list[Text]:
+        if all(query in self._foreseen for query in queries):
+            return [self._foreseen[query] for query in queries]
+        return self.texts.of_queries(queries, self.model.spec.text_width)
+
+    def prepare(self, videos: Sequence[Footage]) -> "TrainedSearcher":
+        rows, width = [video.frames.rows for video in videos], self.model.spec.feature_width
+        if wrong := [list(one.shape) for one in rows if one.shape[1] != width]:
+            raise OpenVMRError(f"The features have shape {wrong[0]}, but {self.name} expects [T, {width}].")
+        return TrainedSearcher(self, rows, [video.frames.timeline for video in videos])
 
 
 class TrainedSearcher:
@@ -89,7 +89,7 @@ class TrainedSearcher:
     """
 
     def __init__(self, scorer: TrainedScorer, videos: Sequence[Tensor], timelines: Sequence[Timeline]) -> None:
-        self._model, self._texts, self._videos, self._timelines = scorer.model, scorer.texts, videos, timelines
+        self._model, self._texts, self._videos, self._timelines = scorer.model, scorer.texts_of, videos, timelines
         self._offsets = [0, *itertools.accumulate(map(len, videos))]
         self._reel = self._model.matcher.prepare(videos) if self._model.matcher else None
         self._pieces = [piece for video in range(len(videos)) for piece in self._cut(video)]
@@ -105,24 +105,22 @@ class TrainedSearcher:
         firsts = np.linspace(0, rows - size, math.ceil(2 * (rows - size) / size) + 1)
         return [_Piece(video, round(first), size, seconds) for first in firsts.tolist()]
 
-    def __call__(self, sentence: str, top_k: int) -> TrainedRanking:
-        return self.rank(self._texts.of_sentences([sentence]), top_k)[0]
-
     @torch.no_grad()
-    def rank(self, texts: Sequence[Text], top_k: int) -> list[TrainedRanking]:
-        shortlists = [self._shortlist(index, text, top_k) for index, text in enumerate(texts)]
+    def rank(self, queries: Sequence[Query], top: int) -> list[Ranking]:
+        texts = self._texts(queries)
+        shortlists = [self._shortlist(index, text, top) for index, text in enumerate(texts)]
         answers: list[list[tuple[Tensor, Tensor]]] = [[] for _ in texts]
         for batch in self._batches([question for questions, _ in shortlists for question in questions]):
-            for question, found, evidence in zip(batch, *self._locate(batch, texts, top_k), strict=True):
+            for question, found, evidence in zip(batch, *self._locate(batch, texts, top), strict=True):
                 answers[question.text].append((found, evidence))
         parts = zip(answers, self._model.familiarity(texts), shortlists, strict=True)
-        return [self._ranking(own, familiarity, row_scores, top_k) for own, familiarity, (_, row_scores) in parts]
+        return [self._ranking(own, familiarity, row_scores, top) for own, familiarity, (_, row_scores) in parts]
 
-    def _shortlist(self, index: int, text: Text, top_k: int) -> tuple[list[_Question], Tensor | None]:
+    def _shortlist(self, index: int, text: Text, top: int) -> tuple[list[_Question], Tensor | None]:
         """The pieces to ask, and the untrained search's scores of the rows if there is one."""
         if self._model.matcher is None or self._reel is None:
             return [_Question(piece, index, None) for piece in self._pieces], None
-        match = self._model.matcher.match(self._reel, text.vector, max(top_k, PRIOR_WINDOWS))
+        match = self._model.matcher.match(self._reel, text.vector, max(top, PRIOR_WINDOWS))
         return [
             _Question(self._pieces[video], index, prior_of(match, video, slice(*self._offsets[video : video + 2])))
             for video in match.video.unique().tolist()
@@ -144,7 +142,7 @@ class TrainedSearcher:
             self._encoded[piece] = self._model.network.encode(clip.to(self._model.device))
         return self._encoded[piece]
 
-    def _locate(self, batch: Sequence[_Question], texts: Sequence[Text], top_k: int) -> tuple[Tensor, Tensor]:
+    def _locate(self, batch: Sequence[_Question], texts: Sequence[Text], top: int) -> tuple[Tensor, Tensor]:
         """For each question, the (K, 4) start, end, logit and video of its windows, and its evidence of presence."""
         model = self._model
         places = {piece: place for place, piece in enumerate(dict.fromkeys(question.piece for question in batch))}
@@ -156,7 +154,7 @@ class TrainedSearcher:
             words=model.settings.word_gru,
             device=model.device,
         )
-        located = model.locate(model.network.ground(clips, queries), queries, clips.lengths, top_k)
+        located = model.locate(model.network.ground(clips, queries), queries, clips.lengths, top)
         pieces = torch.tensor([question.piece for question in batch], dtype=torch.float64)
         video, first, rows, _ = pieces.T[..., None, None]
         spans = first + located.spans.cpu().double() * rows / clips.rows.shape[1]
@@ -164,25 +162,25 @@ class TrainedSearcher:
         return torch.cat([spans, logits, video.expand_as(logits)], 2), located.evidence
 
     def _ranking(
-        self, answers: Sequence[tuple[Tensor, Tensor]], familiarity: Tensor, row_scores: Tensor | None, top_k: int
-    ) -> TrainedRanking:
+        self, answers: Sequence[tuple[Tensor, Tensor]], familiarity: Tensor, row_scores: Tensor | None, top: int
+    ) -> Ranking:
         found = torch.cat([windows for windows, _ in answers])
         found = found[found[:, 2].isfinite()]
         each = self._model.probability(torch.stack([evidence for _, evidence in answers]), familiarity, self._chances)
-        return TrainedRanking(
-            [self._window(*window) for window in self._merge(found, top_k)],
+        return Ranking(
+            [self._window(*window) for window in self._merge(found, top)],
             self._paint(found) if row_scores is None else row_scores,
             None if each is None else float(each.max()),
             UNFAMILIAR if familiarity < 0 else NOT_IN_VIDEO,
             float(familiarity),
         )
 
-    def _merge(self, found: Tensor, top_k: int) -> list[list[float]]:
+    def _merge(self, found: Tensor, top: int) -> list[list[float]]:
         """The best of (N, 4) start, end, logit and video; pieces that overlap find the same moments."""
         if len(self._pieces) == 1:
             return found.tolist()
         spans, logits, videos = found[None, :, :2], found[None, :, 2], found[None, :, 3].long()
-        picks = temporal_nms(spans, logits, self._model.settings.nms, min(top_k, len(found)), labels=videos)[0]
+        picks = temporal_nms(spans, logits, self._model.settings.nms, min(top, len(found)), labels=videos)[0]
         return found[picks[picks >= 0]].tolist()
 
     def _window(self, first: float, end: float, logit: float, video: float) -> Window:

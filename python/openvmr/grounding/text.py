@@ -16,6 +16,7 @@ from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.stores.features import TextStore
 from openvmr.grounding.config import TextKind
 from openvmr.grounding.queries import Text
+from openvmr.scoring import Query
 
 MOST_WORDS = 256
 
@@ -31,6 +32,8 @@ class TextSource:
         vocabulary, table: the user's words and their (N, W) vectors, to use in place of the sentence encoder's own.
     """
 
+    device = "auto"
+
     def __init__(
         self,
         kind: TextKind,
@@ -44,26 +47,29 @@ class TextSource:
         self._vocabulary = {word: index for index, word in enumerate(vocabulary)}
 
     def of_rows(self, rows: Sequence[Annotation], width: int | None = None) -> list[Text]:
+        return self.of_queries([Query(row.query, qid=row.qid) for row in rows], width)
+
+    def of_queries(self, queries: Sequence[Query], width: int | None = None) -> list[Text]:
         """`width` is what the user's text features must have, if known."""
         if self.store is None:
-            return self.of_sentences([row.query for row in rows])
-        self.store.check((row.qid for row in rows), width)
+            return self.of_sentences([query.only_words() for query in queries])
+        self.store.check((str(query.qid) for query in queries), width)
         sentences: dict[str, str] = {}
-        for row in rows:
-            if sentences.setdefault(str(row.qid), row.query) != row.query:
-                raise OpenVMRError(f"Text features are found by qid, but qid {row.qid!r} has two different sentences.")
-        return [self._stored(self.store, row) for row in rows]
+        for query in queries:
+            if sentences.setdefault(str(query.qid), query.only_words()) != query.words:
+                raise OpenVMRError(f"Text features go by qid, but qid {query.qid!r} has two different sentences.")
+        return [self._stored(self.store, query) for query in queries]
 
     def of_sentences(self, sentences: Sequence[str]) -> list[Text]:
         if self.kind == "features":
             raise OpenVMRError("This model was trained on precomputed text features. Pass them as --text-features.")
         distinct = list(dict.fromkeys(sentences))
         if self.kind == "paired":
-            embed = load_encoder(self.name).embed_sentences
+            embed = load_encoder(self.name, self.device).embed_sentences
             shown = tqdm(distinct, "Encoding sentences", disable=None, leave=False) if len(distinct) > 1 else distinct
             texts = [Text(embed([sentence])[0], len(sentence.split())) for sentence in shown]
         else:
-            encoder = load_sentence_encoder(self.name)
+            encoder = load_sentence_encoder(self.name, self.device)
             texts = [
                 Text(vector, len(sentence.split()), partial(self._words, sentence, tokens, encoder.table), tokens)
                 for sentence, (vector, tokens) in zip(distinct, encoder.encode(distinct), strict=True)
@@ -78,8 +84,8 @@ class TextSource:
         return self.table[known].float() if known else torch.zeros(1, self.table.shape[1])
 
     @staticmethod
-    def _stored(store: TextStore, row: Annotation) -> Text:
+    def _stored(store: TextStore, query: Query) -> Text:
         def words() -> Tensor:
-            return torch.from_numpy(store[row.qid])
+            return torch.from_numpy(store[str(query.qid)])
 
-        return Text(F.normalize(words().mean(0), dim=0), len(row.query.split()), words)
+        return Text(F.normalize(words().mean(0), dim=0), len(query.words.split()), words)

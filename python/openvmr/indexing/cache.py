@@ -57,11 +57,11 @@ def entry_path(video: Path, encoder: str, revision: str, stride: float) -> Path:
     The name follows the file's size, its modification time and samples of its bytes rather than its path, so a moved
     or renamed video keeps its index and a changed one does not.
     """
-    key = json.dumps([VERSION, encoder, revision, stride, video.stat().st_mtime_ns, fingerprint(video, probes=5)])
+    key = json.dumps([VERSION, encoder, revision, stride, video.stat().st_mtime_ns, sample_hash(video, probes=5)])
     return index_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
 
 
-def fingerprint(path: Path, probes: int) -> str:
+def sample_hash(path: Path, probes: int) -> str:
     """A hash of the file's size and of so many evenly spaced samples of it."""
     size = path.stat().st_size
     digest = hashlib.sha256(str(size).encode())

@@ -1,14 +1,18 @@
 """Indexed videos, ready to answer sentences."""
 
 import itertools
-from collections.abc import Iterable
+import threading
+from collections.abc import Sequence
+from numbers import Integral, Real
+from pathlib import Path
 
 from openvmr.common.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
 from openvmr.common.display import printable
 from openvmr.common.errors import OpenVMRError
 from openvmr.encoders.wording import check_sentence
-from openvmr.indexing.indexer import IndexedVideo
-from openvmr.scoring import NOT_IN_VIDEO, Footage, Scorer
+from openvmr.indexing.fresh import FreshIndex
+from openvmr.indexing.tracks import IndexedVideo
+from openvmr.scoring import NOT_IN_VIDEO, Query, Scorer
 from openvmr.search.answer import Answer, Moment, Trace
 from openvmr.video.files import Skipped
 
@@ -17,30 +21,37 @@ MAX_TOP = 1000
 
 def check_question(sentence: str, top: int, threshold: float) -> None:
     check_sentence(sentence)
-    if not 1 <= top <= MAX_TOP:
-        raise OpenVMRError(f"top is {top}; it must be from 1 to {MAX_TOP}")
-    if not 0 <= threshold <= 1:
-        raise OpenVMRError(f"the threshold is {threshold}; it is a probability, from 0 to 1")
+    if not (isinstance(top, Integral) and 1 <= top <= MAX_TOP):
+        raise OpenVMRError(f"top is {top!r}; it must be a whole number from 1 to {MAX_TOP}")
+    if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+        raise OpenVMRError(f"the threshold is {threshold!r}; it is a probability, from 0 to 1")
 
 
 class Library:
-    def __init__(self, scorer: Scorer, results: Iterable[IndexedVideo | Skipped]) -> None:
-        ordered = sorted(results, key=lambda result: result.video)
-        indexed = [result for result in ordered if isinstance(result, IndexedVideo)]
-        self.skipped = [result for result in ordered if isinstance(result, Skipped)]
-        if not indexed:
-            causes = "; ".join(f"{printable(file.video)}: {file.cause}" for file in self.skipped)
-            raise OpenVMRError(causes if len(self.skipped) == 1 else f"no video could be read. {causes}")
-        self._videos = [(video.video, video.duration) for video in indexed]
-        self._offsets = [0, *itertools.accumulate(len(video.rows) for video in indexed)]
-        self._search = scorer.prepare([Footage(video.rows, video.edges) for video in indexed])
+    """Answers from what its `index` holds at the time. Hold `lock` to refresh that or to search."""
+
+    def __init__(self, paths: Sequence[Path], scorer: Scorer) -> None:
+        self.index, self.lock, self._scorer = FreshIndex(paths, scorer.tracks), threading.Lock(), scorer
+        self._prepared_at = -1
+
+    def _prepare(self) -> None:
+        changes, ordered = self.index.changes, [result for _, result in sorted(self.index.results.copy().items())]
+        self._videos = [result for result in ordered if isinstance(result, IndexedVideo)]
+        self._skipped = [result for result in ordered if isinstance(result, Skipped)]
+        if not self._videos:
+            causes = "; ".join(f"{printable(file.video)}: {file.cause}" for file in self._skipped)
+            raise OpenVMRError(causes if len(self._skipped) == 1 else f"no video could be read. {causes}")
+        self._offsets = [0, *itertools.accumulate(len(video.frames.rows) for video in self._videos)]
+        self._searcher, self._prepared_at = self._scorer.prepare(self._videos), changes
 
     def find(self, sentence: str, top: int = DEFAULT_TOP, threshold: float = DEFAULT_THRESHOLD) -> Answer:
         check_question(sentence, top, threshold)
-        ranking = self._search(sentence, top)
+        if self._prepared_at != self.index.changes:
+            self._prepare()
+        (ranking,) = self._searcher.rank([Query(sentence)], top)
         candidates, traces = [], {}
         for window in ranking.windows:
-            path, duration = self._videos[window.video]
+            path, duration = self._videos[window.video].video, self._videos[window.video].duration
             candidates.append(Moment(path, round(window.start, 6), min(round(window.end, 6), duration), window.score))
             rows = slice(*self._offsets[window.video : window.video + 2])
             traces[path] = Trace(duration, ranking.row_scores[rows].numpy(force=True))
@@ -52,4 +63,4 @@ class Library:
         elif present is not None:
             several = ranking.reason == NOT_IN_VIDEO and len(self._videos) > 1
             moments, reason = [], "not in these videos" if several else ranking.reason
-        return Answer(sentence, ranking.probability, present, reason, moments, candidates, list(self.skipped), traces)
+        return Answer(sentence, ranking.probability, present, reason, moments, candidates, list(self._skipped), traces)

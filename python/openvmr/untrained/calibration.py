@@ -10,14 +10,15 @@ from torch import Tensor, nn
 from openvmr.common.atomic import atomic_write
 from openvmr.common.defaults import DEFAULT_ENCODER
 from openvmr.common.errors import OpenVMRError
-from openvmr.indexing.cache import calibration_path, fingerprint
+from openvmr.indexing.cache import calibration_path, sample_hash
 from openvmr.untrained.growth import END_FEATURES
 
 VERSION = "1"
 SHIPPED = Path(__file__).parents[1] / "assets" / "siglip2-calibration.safetensors"
-_SHIPPED_FOR = "f30167ac0c73a0cf604121d0d4aba2a5"  # The fingerprint of the default encoder's weights.
+_SHIPPED_FOR = "f30167ac0c73a0cf604121d0d4aba2a5"  # The `sample_hash` of the default encoder's weights.
 DIRECTIONS = 64
-EVIDENCE = 13
+EVIDENCE, PEAK = 13, 0  # How many features `evidence` gives, and which of them is the peak cosine.
+_NEAREST_THINGS, _NEAR_THINGS = 5, 30
 _UNSEEN_SCENES = 4  # Even one still picture has several ways to match by chance.
 
 
@@ -84,8 +85,8 @@ class Calibration(nn.Module):
         fit few of the calibration's captions earn nothing by it: they are merely unlike its footage.
         """
         affinity = torch.stack(self.captions(pooled)).maximum(self.usual_affinity[:, None])
-        rivals = ((pooled - self.frames.mean) @ self.things.float().T).topk(min(30, len(self.things))).values
-        chance = (*affinity, rivals[:, :5].mean(1), rivals.mean(1), *self.frames(query))
+        rivals = ((pooled - self.frames.mean) @ self.things.float().T).topk(min(_NEAR_THINGS, len(self.things))).values
+        chance = (*affinity, rivals[:, :_NEAREST_THINGS].mean(1), rivals.mean(1), *self.frames(query))
         cosines = [part / self.match_height for part in (peak, mean, pooled @ query, *chance)]
         scenes = torch.tensor(variety + _UNSEEN_SCENES).log()
         return torch.stack(torch.broadcast_tensors(*cosines, *(self.kinds @ query), scenes), 1)
@@ -116,5 +117,5 @@ def find_calibration(encoder: str) -> Path | None:
     if calibration_path(encoder).is_file():
         return calibration_path(encoder)
     weights = Path(encoder) / "model.safetensors"
-    is_default = encoder == DEFAULT_ENCODER or (weights.is_file() and fingerprint(weights, probes=256) == _SHIPPED_FOR)
+    is_default = encoder == DEFAULT_ENCODER or (weights.is_file() and sample_hash(weights, probes=256) == _SHIPPED_FOR)
     return SHIPPED if is_default else None

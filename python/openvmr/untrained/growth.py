@@ -16,15 +16,17 @@ EndRule = Callable[[Tensor, Tensor, int], Tensor]
 _SCORES_AT = torch.arange(-2, 7)  # Rows that the end rule sees, counted outwards from the last one inside.
 _CHANGES_AT = torch.tensor([-3, -2, -1, 1, 2, 3])
 END_FEATURES = len(_SCORES_AT) + len(_CHANGES_AT) + CUT_FEATURES + 6
+_NEXT_TWO, _LAST_AND_NEXT_TWO = slice(3, 5), slice(2, 5)  # Of `_SCORES_AT`.
+_CHANGE_HERE, _PEAK = len(_SCORES_AT) + len(_CHANGES_AT), -1  # Of `end_features`.
+_BEHIND, _AHEAD = 3, 6  # The most rows that those two tables look back and on.
 
 _HARD_CUT, _HARDLY = 0.75, 0.35  # Shares of the distance between unrelated frames, and of the peak.
 _SEEDS = 12  # Per round.
 _SEED_SPACING = 4  # Rows.
 _SURE_ROUNDS, _WORTH_A_ROUND = 3, 0.7  # Further rounds need a row that scores this share of the best.
 _FIRST_REACH = 24
-_FREE_STEP = (
-    0.05  # A step this unlikely to be the end costs nothing, so that a long moment is as likely as a short one.
-)
+# A step this unlikely to be the end costs nothing, so that a long moment is as likely as a short one.
+_FREE_STEP = 0.05
 
 
 def end_features(reel: Reel, heights: Tensor, seeds: Tensor, directions: Tensor, reach: int) -> Tensor:
@@ -34,21 +36,21 @@ def end_features(reel: Reel, heights: Tensor, seeds: Tensor, directions: Tensor,
     """
     video = reel.video[seeds]
     first, last = reel.offsets[video, None], reel.offsets[video + 1, None] - 1
-    steps = torch.arange(-3, reach + 6)
+    steps = torch.arange(-_BEHIND, reach + _AHEAD)
     path = (seeds[:, None] + directions[:, None] * steps).clamp(first, last)
     peak = heights[seeds, None]
     drops = heights[path] - peak
     moved = path[:, 1:] != path[:, :-1]
     cuts = reel.cuts[path[:, 1:].maximum(path[:, :-1])] * moved[..., None]
-    here = torch.arange(3, reach + 3)
+    here = torch.arange(_BEHIND, reach + _BEHIND)
     novelty = reel.novelty[path].sqrt()[:, here[:, None] + _SCORES_AT]
-    mean_so_far = drops[:, here].cumsum(1) / (here - 2)
+    mean_so_far = drops[:, here].cumsum(1) / (here - _BEHIND + 1)
     return torch.cat(
         [
             drops[:, here[:, None] + _SCORES_AT],
             cuts[..., 0][:, here[:, None] + _CHANGES_AT].sqrt(),
             cuts[:, here].sqrt(),
-            novelty[..., 2:5],
+            novelty[..., _LAST_AND_NEXT_TWO],
             torch.stack([novelty.mean(2), mean_so_far, peak.expand_as(mean_so_far)], 2),
         ],
         2,
@@ -60,7 +62,7 @@ def surely_ends(features: Tensor) -> Tensor:
 
     No moment goes on past that, whatever a fitted head makes of footage unlike its own.
     """
-    next_two, change, peak = features[..., 3:5], features[..., len(_SCORES_AT) + len(_CHANGES_AT)], features[..., -1]
+    next_two, change, peak = features[..., _NEXT_TWO], features[..., _CHANGE_HERE], features[..., _PEAK]
     return (change.square() > _HARD_CUT) & (peak + next_two.amax(-1) < _HARDLY * peak)
 
 

@@ -2,31 +2,43 @@
 
 from collections.abc import Sequence
 
-from openvmr.common.defaults import DEFAULT_ENCODER, DEFAULT_STRIDE
-from openvmr.encoders.paired import load_encoder
-from openvmr.scoring import Footage, Ranking, Searcher, Window
-from openvmr.untrained import load_matcher
+from openvmr.encoders.paired import PairedEncoder
+from openvmr.formats.stores.features import FeatureStore
+from openvmr.indexing.frames import FrameTrack
+from openvmr.indexing.tracks import Footage
+from openvmr.scoring import Query, Ranking, Window
+from openvmr.untrained.matcher import Matcher, load_matcher
 
 
 class UntrainedScorer:
-    def __init__(self, encoder: str = DEFAULT_ENCODER, stride: float = DEFAULT_STRIDE) -> None:
-        self._encoder = load_encoder(encoder)
-        self.encoder, self.stride = self._encoder.name, stride
-        self._matcher = load_matcher(self.encoder)
+    def __init__(self, encoder: PairedEncoder, stride: float | None = None) -> None:
+        self._encoder, self._matcher = encoder, load_matcher(encoder.name)
+        self.tracks = [FrameTrack(encoder, stride)]
 
-    def prepare(self, videos: Sequence[Footage]) -> Searcher:
-        reel = self._matcher.prepare([video.rows for video in videos])
-        edges = [video.edges for video in videos]
+    def check(self, store: FeatureStore) -> None:
+        """Any stride will do, and the matcher refuses rows of the wrong width."""
 
-        def search(sentence: str, top_k: int) -> Ranking:
-            match = self._matcher.match(reel, self._encoder.embed_sentences([sentence])[0], top_k)
-            scores = match.logits.clamp(0, 1) if match.presence is None else match.logits.double().sigmoid()
-            windows = [
-                Window(video, float(edges[video][first]), float(edges[video][end]), score)
-                for video, (first, end), score in zip(
-                    match.video.tolist(), match.spans.tolist(), scores.tolist(), strict=True
-                )
-            ]
-            return Ranking(windows, match.row_scores, None if match.presence is None else windows[0].score)
+    def foresee(self, queries: Sequence[Query]) -> None:
+        """The encoder takes one sentence at a time, and remembers it."""
 
-        return search
+    def prepare(self, videos: Sequence[Footage]) -> "UntrainedSearcher":
+        return UntrainedSearcher(self._encoder, self._matcher, videos)
+
+
+class UntrainedSearcher:
+    def __init__(self, encoder: PairedEncoder, matcher: Matcher, videos: Sequence[Footage]) -> None:
+        self._encoder, self._matcher = encoder, matcher
+        self._reel = matcher.prepare([video.frames.rows for video in videos])
+        self._timelines = [video.frames.timeline for video in videos]
+
+    def rank(self, queries: Sequence[Query], top: int) -> list[Ranking]:
+        return [self._rank(query.only_words(), top) for query in queries]
+
+    def _rank(self, sentence: str, top: int) -> Ranking:
+        match = self._matcher.match(self._reel, self._encoder.embed_sentences([sentence])[0], top)
+        scores = match.logits.clamp(0, 1) if match.presence is None else match.logits.double().sigmoid()
+        windows = []
+        for video, span, score in zip(match.video.tolist(), match.spans.tolist(), scores.tolist(), strict=True):
+            start, end = self._timelines[video].span(*span)
+            windows.append(Window(video, start, end, score))
+        return Ranking(windows, match.row_scores, None if match.presence is None else windows[0].score)

@@ -65,10 +65,10 @@ def _may_hold_video(entry: os.DirEntry[str]) -> bool:
     return not entry.name.startswith(".") and (extension in VIDEO_SUFFIXES or entry.is_dir())
 
 
-def stamp(path: Path) -> tuple[Path, object]:
+def stamp(path: Path) -> object:
     """A value that changes whenever the file does, at the cost of one `stat`."""
     try:
         status = path.stat()
     except OSError:
-        return path, None
-    return path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from openvmr.common.display import clock, printable
+from openvmr.common.timeline import SLIVER
 from openvmr.video.reader import MAX_PIXELS, Orientation, UnreadableVideo, open_video
 
 logger = logging.getLogger(__name__)
@@ -17,7 +18,6 @@ MAX_HOURS = 500
 MAX_ROWS = 1_000_000
 MAX_STILL_HOURS = 24  # From one frame to the next. Past this, a timestamp is damaged.
 _EPSILON = 1e-6  # Seconds. A frame that starts exactly at a sample is the one shown.
-_SLIVER = 0.25  # A tail under this share of a stride joins the row before it.
 
 
 class Samples:
@@ -50,7 +50,7 @@ class Samples:
             self._reach(end)
             self.duration = end
             self._warn_if_cut_short(video.stated_seconds)
-            rows = max(1, math.ceil(self.duration / self.stride - _SLIVER))
+            rows = max(1, math.ceil(self.duration / self.stride - SLIVER))
             yield from _repeat(orientation.picture(shown, self.size, self.size), rows - row)
 
     def _reach(self, time: float) -> None:

@@ -13,10 +13,10 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from openvmr.common.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
 from openvmr.common.display import printable
 from openvmr.common.errors import OpenVMRError
-from openvmr.indexing.indexer import IndexedVideo
+from openvmr.indexing.tracks import IndexedVideo
 from openvmr.video.cutting import thumbnail, write_clip
 from openvmr.video.files import Skipped
-from openvmr.web.collection import Collection, NotReady, video_id
+from openvmr.web.collection import Collection, NotReady, url_key
 
 LONGEST_PREVIEW = 60.0
 TIMELINE_POINTS = 400
@@ -60,8 +60,8 @@ Videos = Annotated[Collection, Depends(_collection)]
 
 
 def _video(videos: Videos, key: str) -> IndexedVideo:
-    video = videos.result(key)
-    if not isinstance(video, IndexedVideo) or not video.video.is_file():
+    video = next((video for video in videos.videos() if url_key(video.video) == key), None)
+    if video is None or not video.video.is_file():
         raise HTTPException(404, "no such indexed video")
     return video
 
@@ -73,14 +73,14 @@ Seconds = Annotated[float, Query(ge=0, allow_inf_nan=False)]
 @api.get("/status")
 def status(videos: Videos) -> dict[str, Any]:
     """What is indexed, and how far indexing has come."""
-    indexing, progress = videos.indexing, videos.progress
-    results = sorted(videos.results.values(), key=lambda result: result.video)
+    indexing, progress = videos.indexing, videos.index.progress
+    results = sorted(videos.index.results.copy().values(), key=lambda result: result.video)
     return {
         "indexing": indexing,
         "progress": progress.done / progress.total if progress.total else float(not indexing),
         "seconds_left": progress.seconds_left if indexing else None,
         "error": videos.error and printable(videos.error),
-        "files": videos.total,
+        "files": videos.index.total,
         "videos": [
             _named(videos, one.video) | {"duration": one.duration} for one in results if isinstance(one, IndexedVideo)
         ],
@@ -96,7 +96,7 @@ def search(videos: Videos, q: str, top: int = DEFAULT_TOP, threshold: float = DE
     for item in (*body["moments"], *body["candidates"], *body["skipped"]):
         item.update(_named(videos, Path(item["video"])))
     timelines = {
-        video_id(path): {
+        url_key(path): {
             "duration": trace.duration,
             "scores": trace.peaks(min(len(trace.scores), TIMELINE_POINTS)).astype(float).round(3).tolist(),
         }
@@ -131,6 +131,6 @@ def preview(video: OneVideo, start: Seconds, end: Seconds) -> Response:
 
 def _named(videos: Collection, path: Path) -> dict[str, Any]:
     return {
-        "id": video_id(path),
+        "id": url_key(path),
         "video": printable(path.name if path == videos.root else path.relative_to(videos.root)),
     }

@@ -7,18 +7,19 @@ from pathlib import Path
 
 from openvmr.common.defaults import DEFAULT_PORT
 from openvmr.common.errors import OpenVMRError
-from openvmr.search.api import PathLike, choose_scorer
+from openvmr.search.api import choose_scorer
 from openvmr.web.collection import Collection
 
 
 def serve(
-    path: PathLike,
+    path: str | Path,
     *,
     port: int | None = None,
     open_browser: bool = False,
-    model: PathLike | None = None,
+    model: str | Path | None = None,
     encoder: str | None = None,
     stride: float | None = None,
+    device: str = "auto",
 ) -> None:
     """Serve the search page for a video or a folder until interrupted. Its address is printed.
 
@@ -29,7 +30,7 @@ def serve(
     from openvmr.web.app import create_app
 
     with _listen(port) as listener:
-        app = create_app(Collection(Path(path), choose_scorer(model, encoder, stride)))
+        app = create_app(Collection(Path(path), choose_scorer(model, encoder, stride, device)))
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         print(f"The search page is at {address} (Ctrl+C to stop)", flush=True)
         if open_browser:

@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 import pytest
 
 from openvmr.common.defaults import DEFAULT_ENCODER
+from openvmr.common.device import choose_runtime
 from openvmr.common.errors import OpenVMRError
 from openvmr.encoders.paired import PretrainedEncoder
 
@@ -46,7 +47,7 @@ def hub(tmp_path, monkeypatch):
 
 
 def revision(name="some/model"):
-    return PretrainedEncoder(name).revision
+    return PretrainedEncoder(name, choose_runtime()).revision
 
 
 @pytest.mark.parametrize(

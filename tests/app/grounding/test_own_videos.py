@@ -130,7 +130,7 @@ def test_a_row_gets_the_same_answer_alone_as_among_others(own, tiny_encoder, tmp
 
     def predict(*sentences):
         labels.write_text("\n".join(["video,start,end,sentence", *(f"day 1,,,{sentence}" for sentence in sentences)]))
-        found = openvmr.predict(labels, store, model=tmp_path / "model", top_k=2)
+        found = openvmr.predict(labels, store, model=tmp_path / "model", top=2)
         return [pytest.approx([*one.windows[0], one.presence, one.familiarity], rel=1e-4, abs=1e-6) for one in found]
 
     sentences = ["a green dog", "the red bus appears", "grey"]

@@ -15,7 +15,9 @@ from openvmr.grounding.model import TrainedModel
 from openvmr.grounding.queries import Text
 from openvmr.grounding.recipes import make_recipe
 from openvmr.grounding.scorer import load_scorer
-from openvmr.scoring import Footage
+from openvmr.indexing.tracks import Footage
+from openvmr.scoring import Query
+from tests.app.conftest import skipped_without_the_hub
 
 QUICK = {"epochs": 30, "batch_size": 16, "video_dropout": 0.1, "text_dropout": 0.1, "least_steps": 1, "patience": 0}
 
@@ -57,18 +59,19 @@ def test_the_paper_recipe_locates(planted, tmp_path):
 
 
 def footage(rows):
-    return Footage(torch.from_numpy(rows), 2.0 * torch.arange(len(rows) + 1, dtype=torch.float64))
+    return Footage.of_rows(torch.from_numpy(rows), Timeline(len(rows), 2.0 * len(rows), 2.0))
 
 
 def test_an_unfamiliar_sentence_is_rejected_as_such(model, planted):
-    ranking = load_scorer(model).prepare([footage(np.load(planted.features / "test0.npy"))])("stocks fell sharply", 3)
+    searcher = load_scorer(model).prepare([footage(np.load(planted.features / "test0.npy"))])
+    (ranking,) = searcher.rank([Query("stocks fell sharply")], 3)
     assert ranking.probability < 0.05 and ranking.reason == "unfamiliar kind of query"
 
 
 def test_a_much_longer_video_is_searched_in_pieces(model, planted):
     rows = np.random.default_rng(0).normal(size=(2, 401, 37))
     rows[1, 395:399] += planted.vectors["kite"]
-    ranking = load_scorer(model).prepare([footage(rows[0, :1]), footage(rows[1])])("a kite appears", 3)
+    (ranking,) = load_scorer(model).prepare([footage(rows[0, :1]), footage(rows[1])]).rank([Query("a kite appears")], 3)
     best = ranking.windows[0]
     assert best.video == 1 and (best.start, best.end) == pytest.approx((790, 798), abs=2.5)
     assert len(ranking.row_scores) == 402 and 395 <= ranking.row_scores.argmax() < 400
@@ -248,8 +251,8 @@ def test_a_checkpoint_of_this_version_opens_and_answers_as_it_did():
     scorer = load_scorer(folder, device="cpu")
     rows = torch.arange(80.0).reshape(10, 8).sin()
     vector = scorer.model.familiarity.density.mean + torch.arange(16.0).cos() / 30
-    searcher = scorer.prepare([footage(rows.numpy())], [Timeline(10, 20.0, 2.0)])
-    ranking = searcher.rank([Text(vector, 4)], 1)[0]
+    scorer.texts_of = lambda _: [Text(vector, 4)]
+    (ranking,) = scorer.prepare([footage(rows.numpy())]).rank([Query()], 1)
     best = ranking.windows[0]
     answer = [best.start, best.end, best.score, ranking.probability, ranking.familiarity]
     assert answer == pytest.approx(json.loads((folder / "answer.json").read_text()), rel=1e-3)
@@ -267,10 +270,8 @@ def test_a_damaged_description_is_refused_on_loading(tmp_path, damage):
 def test_minilm_gives_its_usual_similarities():
     from openvmr.encoders.sentences import load_sentence_encoder
 
-    try:
+    with skipped_without_the_hub():
         encoder = load_sentence_encoder(make_recipe().text_encoder)
-    except OpenVMRError as error:
-        pytest.skip(str(error))
     man, guy, market = (
         s.vector for s in encoder.encode(["A man opens a door.", "a guy opens the door", "stocks fell " * 400])
     )

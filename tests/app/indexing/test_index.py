@@ -17,16 +17,15 @@ import openvmr
 from openvmr.formats.stores.features import FeatureStore
 from openvmr.indexing import cache, unfinished
 from openvmr.indexing.embedding import CHUNK_ROWS, embed_chunks
-from openvmr.indexing.indexer import Indexer
 from openvmr.indexing.progress import Progress
-from tests.app.conftest import Colours
+from tests.app.conftest import Colours, indexed
 
 ROOT = Path(__file__).parents[3]
 STRIPES = {"red": [(start, start + 6) for start in range(0, 200, 20)], "blue": [(150, 158)]}
 
 
 def rows_of(encoder, *videos, progress=None):
-    return [result.rows for result in Indexer(encoder, 2.0, progress)(videos)]
+    return [result.frames.rows for result in indexed(encoder, videos, progress)]
 
 
 def litter():
@@ -161,7 +160,7 @@ def test_two_indexers_at_once_embed_each_video_once(colours, colour_video):
     videos = [colour_video(f"{number}.mp4", 70 + number, STRIPES) for number in range(4)]
     encoders = [Colours(), Colours()]
     with ThreadPoolExecutor(2) as pool:  # The locks are the operating system's, as between processes.
-        first, second = pool.map(lambda one: {video.video: video.rows for video in Indexer(one, 2.0)(videos)}, encoders)
+        first, second = pool.map(lambda one: {v.video: v.frames.rows for v in indexed(one, videos)}, encoders)
     assert all(torch.equal(first[video], second[video]) for video in videos)
     assert sum(encoder.frames_embedded for encoder in encoders) == 4 * (2 + 2)
 

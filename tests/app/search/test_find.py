@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import openvmr
+from openvmr.scoring import Query
 from openvmr.video.sampling import Samples
 from tests.app.conftest import Colours
 
@@ -195,3 +196,39 @@ def test_a_model_without_a_probability_is_not_sent_to_calibrate(command, monkeyp
     monkeypatch.setattr(openvmr, "find", lambda *_, **__: openvmr.Answer("red", None, None, None, [], [], [], {}))
     output = command("find", "a.mp4", "red", "--model", "model")[1]
     assert "this model gives no probability" in output and "calibrate" not in output
+
+
+@pytest.mark.parametrize("seconds", [10.0, 10.4, 10.6, 11.4])
+def test_find_and_predict_agree_on_where_a_video_ends(colour_video, tmp_path, seconds):
+    path = colour_video("videos/a.mp4", seconds, {"red": [(6, 12)]})
+    openvmr.extract(path.parent, tmp_path / "store")
+    (tmp_path / "rows.jsonl").write_text('{"qid": 0, "vid": "a.mp4", "query": "red"}')
+    (predicted,) = openvmr.predict(tmp_path / "rows.jsonl", tmp_path / "store", top=1)
+    assert spans(openvmr.find(path, "red").moments) == [predicted.windows[0][:2]] == [(6, seconds)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"sentence": ["red", "blue"]}, "one sentence at a time"),
+        ({"sentence": "red", "top": "3"}, "whole number"),
+        ({"sentence": "red", "threshold": None}, "it is a probability"),
+        ({"sentence": "red", "device": "abacus", "encoder": "some/model"}, "'abacus' cannot be used"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(colour_video, arguments, message):
+    with pytest.raises(openvmr.OpenVMRError, match=message):
+        openvmr.find(colour_video("a.mp4", 4), **arguments)
+
+
+def test_an_encoder_may_ask_for_its_own_stride(colour_video):
+    encoder = Colours("brisk")
+    encoder.stride = 1.0
+    openvmr.register_encoder(encoder)
+    path = colour_video("a.mp4", 12, {"red": [(3, 7)]})
+    assert spans(openvmr.find(path, "red", encoder="brisk", top=1).moments) == [(3, 7)]
+
+
+def test_a_scorer_refuses_what_it_cannot_read_of_a_query():
+    with pytest.raises(openvmr.OpenVMRError, match="only a sentence"):
+        Query("a car", without=("a cartoon",)).only_words()

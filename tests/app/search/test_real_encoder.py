@@ -16,9 +16,9 @@ import openvmr
 from benchmarks.search.accuracy import real_footage
 from openvmr.cli.demo import SAMPLE
 from openvmr.encoders.hub import fetch_model
-from openvmr.indexing.indexer import Indexer
 from openvmr.untrained import load_matcher
 from openvmr.video.sampling import Samples
+from tests.app.conftest import indexed
 
 
 @pytest.fixture(scope="module")
@@ -97,14 +97,13 @@ def test_the_default_encoder_in_a_folder_keeps_its_calibration(siglip):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_brief_and_returning_scenes_are_found_exactly(siglip, seed):
-    (sample,) = Indexer(siglip, 2.0)([SAMPLE])
+    (sample,) = indexed(siglip, [SAMPLE])
+    frames = sample.frames.rows
     rng, shots = random.Random(seed), [2]
     while len(shots) < 9:
         shots.append(rng.choice([scene for scene in (1, 2, 3, 5) if scene != shots[-1]]))
     lengths = [rng.choice([2, 3, 6]) for _ in shots]
-    rows = [
-        sample.rows[3 * scene + row % 3] for scene, length in zip(shots, lengths, strict=True) for row in range(length)
-    ]
+    rows = [frames[3 * scene + row % 3] for scene, length in zip(shots, lengths, strict=True) for row in range(length)]
     edges, matcher = [0, *itertools.accumulate(lengths)], load_matcher(siglip.name)
     reel = matcher.prepare([torch.stack(rows)])
     for scene, query in {1: "a cup of coffee", 2: "a rocket", 3: "a cat", 5: "galaxies"}.items():

@@ -10,11 +10,11 @@ from PIL import Image
 
 import openvmr
 from openvmr.indexing.embedding import CHUNK_ROWS
-from openvmr.indexing.indexer import Indexer
 from openvmr.indexing.progress import Progress
 from openvmr.video import reader as video
 from openvmr.video import sampling
 from openvmr.video.sampling import Samples
+from tests.app.conftest import indexed
 
 HOUR = 3600
 
@@ -43,8 +43,8 @@ def restate_duration(path, seconds):
 @pytest.mark.parametrize("stated", [1, 1e9])
 def test_a_header_that_lies_changes_nothing(colours, colour_video, stated):
     path = restate_duration(colour_video("a.mkv", 20), stated)
-    (indexed,) = Indexer(colours, 2.0, progress := Progress())([path])
-    assert (len(indexed.rows), indexed.duration) == (10, 20)
+    (found,) = indexed(colours, [path], progress := Progress())
+    assert (len(found.frames.rows), found.duration) == (10, 20)
     assert progress.total <= 20
 
 
@@ -56,9 +56,9 @@ def test_a_header_that_understates_does_not_lift_the_limit(colours, colour_video
 
 def test_a_long_still_is_not_embedded_over_and_over(colours, colour_video):
     path = colour_video("a.mkv", 0, {"red": [(HOUR, 2 * HOUR)]}, times=[0, HOUR, HOUR + 10])
-    (indexed,) = Indexer(colours, 2.0)([path])
-    assert indexed.rows.argmax(1).tolist() == [0] * 1800 + [1] * 5
-    assert colours.frames_embedded == 3 < len(indexed.rows) / CHUNK_ROWS
+    (found,) = indexed(colours, [path])
+    assert found.frames.rows.argmax(1).tolist() == [0] * 1800 + [1] * 5
+    assert colours.frames_embedded == 3 < len(found.frames.rows) / CHUNK_ROWS
 
 
 def test_huge_frames_are_refused(colours, tmp_path):

@@ -25,8 +25,8 @@ def gate(colours, monkeypatch):
 
 
 @pytest.fixture
-def unindexed(folder, gate):
-    collection = Collection(folder, UntrainedScorer("colours"))
+def unindexed(folder, gate, colours):
+    collection = Collection(folder, UntrainedScorer(colours))
     yield collection
     gate.set()
     collection.wait()

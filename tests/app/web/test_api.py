@@ -7,7 +7,7 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from openvmr.web.app import create_app
-from openvmr.web.collection import video_id
+from openvmr.web.collection import url_key
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_changes_to_the_folder_are_noticed(client, collection, colour_video, fol
 
 
 def test_only_indexed_videos_are_served(client, folder):
-    keys = [video_id(folder / "notes.txt"), video_id(folder / "<b>broken.mp4"), "notes.txt", "..%2Fnotes.txt"]
+    keys = [url_key(folder / "notes.txt"), url_key(folder / "<b>broken.mp4"), "notes.txt", "..%2Fnotes.txt"]
     for address in [*(f"/api/videos/{key}" for key in keys), "/notes.txt", "/..%2Fapp.py"]:
         assert client.get(address).status_code == 404
 
@@ -69,7 +69,7 @@ def test_other_hosts_and_sites_are_refused(client):
 
 def test_bad_requests_say_why(client, folder):
     assert "empty" in search(client, " ")["detail"]
-    address = f"/api/videos/{video_id(folder / 'street.mp4')}"
+    address = f"/api/videos/{url_key(folder / 'street.mp4')}"
     assert "up to 60 seconds" in client.get(f"{address}/preview?start=70&end=80").json()["detail"]
     assert client.get(f"{address}/thumbnail?time=nan").status_code == 422
     assert client.get(f"{address}/thumbnail?time=1e99").status_code == 200

@@ -18,10 +18,10 @@ from openvmr.formats.outputs import check_output
 from openvmr.formats.stores.features import FeatureStore
 from openvmr.indexing.cache import calibration_path
 from openvmr.untrained import Calibration, Matcher, Reel
-from openvmr.untrained.calibration import Cloud
+from openvmr.untrained.calibration import PEAK, Cloud
 from openvmr.untrained.fitting.practice import (
     Clip,
-    cut_clips,
+    captioned_clips,
     edited_scene,
     montage_scene,
     nonsense,
@@ -62,7 +62,7 @@ def calibrate(
     rows = read_annotations(annotations, duration_of=store.duration)
     store.check([row.vid for row in rows])
     path = Path(out) if out else calibration_path(encoder.name)
-    fit_calibration(cut_clips(rows, store), encoder, seed).save(path, encoder.name)
+    fit_calibration(captioned_clips(rows, store), encoder, seed).save(path, encoder.name)
     return path
 
 
@@ -166,7 +166,7 @@ def _fit_matches(
     """One linear head both ranks a reel's windows and, by its best logit, says whether the sentence is there."""
     nn.init.zeros_(calibration.match_head.weight)
     nn.init.constant_(calibration.match_head.bias, -10)  # Until it is fitted, no window counts as likely.
-    calibration.match_head.weight.data[0, 0] = 1
+    calibration.match_head.weight.data[0, PEAK] = 1
     examples = _match_examples(Matcher(calibration), clips, text, noise, rng)
     evidence = pad_sequence([example[0] for example in examples], batch_first=True, padding_value=torch.nan)
     right = pad_sequence([example[1] for example in examples], batch_first=True)

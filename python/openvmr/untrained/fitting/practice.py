@@ -49,7 +49,7 @@ class Scene:
     margins: tuple[int, int] = (1, 1)
 
 
-def cut_clips(annotations: Sequence[Annotation], store: FeatureStore) -> list[Clip]:
+def captioned_clips(annotations: Sequence[Annotation], store: FeatureStore) -> list[Clip]:
     """One clip per distinct moment, with every sentence that describes it."""
     clips: dict[bytes, Clip] = {}
     for vid, rows in itertools.groupby(sorted(annotations, key=lambda row: row.vid), lambda row: row.vid):

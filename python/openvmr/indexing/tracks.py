@@ -1,0 +1,73 @@
+"""A video as a set of named tracks. Each holds rows on a timeline or timed text, and names the encoder that made it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, cast
+
+from torch import Tensor
+
+from openvmr.common.timeline import Timeline
+from openvmr.indexing.progress import Progress
+
+FRAMES = "frames"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """(T, D) features of any float type, T >= 1. Precomputed ones may name no encoder."""
+
+    rows: Tensor
+    timeline: Timeline
+    encoder: str | None = None
+
+
+@dataclass(frozen=True)
+class TimedText:
+    """Each piece's start and end in seconds, and its words."""
+
+    pieces: Sequence[tuple[float, float, str]]
+    encoder: str
+
+
+Track = Rows | TimedText
+
+
+@dataclass(frozen=True)
+class Footage:
+    tracks: Mapping[str, Track]
+
+    @staticmethod
+    def of_rows(rows: Tensor, timeline: Timeline) -> "Footage":
+        return Footage({FRAMES: Rows(rows, timeline)})
+
+    @property
+    def frames(self) -> Rows:
+        return cast(Rows, self.tracks[FRAMES])
+
+    @property
+    def duration(self) -> float:
+        return self.frames.timeline.duration
+
+
+@dataclass(frozen=True)
+class IndexedVideo(Footage):
+    video: Path
+
+
+class TrackMaker(Protocol):
+    """One kind of track. The indexer does the locking and the reporting, and turns a bad file into a notice."""
+
+    name: str
+
+    def entry(self, video: Path) -> Path:
+        """Where the cache keeps this file's track. It changes with the file, the encoder and its settings."""
+
+    def read(self, entry: Path) -> Track | None:
+        """None if it is absent or damaged."""
+
+    def seconds(self, video: Path) -> float:
+        """How much work the file is, in seconds of video."""
+
+    def build(self, video: Path, entry: Path, parts: Path, progress: Progress) -> Track:
+        """Make the track and store it. What a killed run left in the folder `parts` is taken up."""
