@@ -3,71 +3,50 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from openvmr.common.errors import OpenVMRError
-
 if TYPE_CHECKING:
-    from openvmr.actions.predict import predict_actions
-    from openvmr.actions.train import train_actions
-    from openvmr.encoders.paired import PairedEncoder, register_encoder
-    from openvmr.evaluation.evaluate import evaluate
-    from openvmr.evaluation.evaluate_actions import evaluate_actions
-    from openvmr.evaluation.open_set import open_set
-    from openvmr.evaluation.predict import predict
-    from openvmr.formats.stores.features import FeatureStore
-    from openvmr.grounding.fitting.train import train
-    from openvmr.indexing.ahead import extract, index
-    from openvmr.search.answer import Answer, Moment
-    from openvmr.search.api import find
-    from openvmr.search.saving import cut_clips
-    from openvmr.untrained.fitting.fit import calibrate
-    from openvmr.video.files import Skipped
-    from openvmr.web.server import serve
-
-__all__ = [
-    "Answer",
-    "FeatureStore",
-    "Moment",
-    "OpenVMRError",
-    "PairedEncoder",
-    "Skipped",
-    "calibrate",
-    "cut_clips",
-    "evaluate",
-    "evaluate_actions",
-    "extract",
-    "find",
-    "index",
-    "open_set",
-    "predict",
-    "predict_actions",
-    "register_encoder",
-    "serve",
-    "train",
-    "train_actions",
-]
+    from openvmr.actions.predict import predict_actions as predict_actions
+    from openvmr.actions.train import train_actions as train_actions
+    from openvmr.common.errors import OpenVMRError as OpenVMRError
+    from openvmr.encoders.paired import PairedEncoder as PairedEncoder
+    from openvmr.encoders.paired import register_encoder as register_encoder
+    from openvmr.evaluation.evaluate import evaluate as evaluate
+    from openvmr.evaluation.evaluate_actions import evaluate_actions as evaluate_actions
+    from openvmr.evaluation.open_set import open_set as open_set
+    from openvmr.evaluation.predict import predict as predict
+    from openvmr.formats.stores.features import FeatureStore as FeatureStore
+    from openvmr.grounding.fitting.train import train as train
+    from openvmr.indexing.ahead import extract as extract
+    from openvmr.indexing.ahead import index as index
+    from openvmr.search.answer import Answer as Answer
+    from openvmr.search.answer import Moment as Moment
+    from openvmr.search.api import find as find
+    from openvmr.search.saving import cut_clips as cut_clips
+    from openvmr.untrained.fitting.fit import calibrate as calibrate
+    from openvmr.video.files import Skipped as Skipped
+    from openvmr.web.server import serve as serve
 
 # Each name loads when it is first used, so that `openvmr --help` does not wait for torch.
-_HOMES = {
-    "FeatureStore": "formats.stores.features",
-    "evaluate": "evaluation.evaluate",
-    "open_set": "evaluation.open_set",
-    "predict": "evaluation.predict",
-    "train": "grounding.fitting.train",
-    "Answer": "search.answer",
-    "Moment": "search.answer",
-    "Skipped": "video.files",
-    "calibrate": "untrained.fitting.fit",
-    "cut_clips": "search.saving",
-    "extract": "indexing.ahead",
-    "find": "search.api",
-    "index": "indexing.ahead",
-    "PairedEncoder": "encoders.paired",
-    "register_encoder": "encoders.paired",
-    "serve": "web.server",
-    "evaluate_actions": "evaluation.evaluate_actions",
-    "predict_actions": "actions.predict",
-    "train_actions": "actions.train",
+_NAMES = {
+    "common.errors": "OpenVMRError",
+    "actions.predict": "predict_actions",
+    "actions.train": "train_actions",
+    "encoders.paired": "PairedEncoder register_encoder",
+    "evaluation.evaluate": "evaluate",
+    "evaluation.evaluate_actions": "evaluate_actions",
+    "evaluation.open_set": "open_set",
+    "evaluation.predict": "predict",
+    "formats.stores.features": "FeatureStore",
+    "grounding.fitting.train": "train",
+    "indexing.ahead": "extract index",
+    "search.answer": "Answer Moment",
+    "search.api": "find",
+    "search.saving": "cut_clips",
+    "untrained.fitting.fit": "calibrate",
+    "video.files": "Skipped",
+    "web.server": "serve",
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
