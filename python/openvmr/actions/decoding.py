@@ -14,8 +14,8 @@ from openvmr.common.timeline import Timeline
 from openvmr.formats.detections import Detections
 from openvmr_ext import soft_nms
 
-LEAST_ACTIONNESS, LEAST_SCORE = 0.5, 0.01
-SIGMA, LEAST_DECAYED_SCORE, MOST_PER_CLASS = 0.5, 0.001, 5000
+LEAST_ACTIONNESS, LEAST_SCORE = 0.5, 0.01  # What an anchor must exceed to be a candidate.
+SIGMA, LEAST_DECAYED_SCORE, MOST_PER_CLASS = 0.5, 0.001, 5000  # Of soft non-maximum suppression.
 
 
 class Decoded(NamedTuple):
@@ -32,7 +32,7 @@ class Decoded(NamedTuple):
 
 
 def _classify(stage: Stage, evidential: bool, openmax: OpenMax | None) -> tuple[Tensor, Tensor]:
-    """Probabilities of the action classes, and the uncertainty."""
+    """Probabilities of the action classes, and the uncertainty. Without actionness, logit 0 is the background's."""
     if evidential:
         probabilities, uncertainty = beliefs(stage.logits)
     else:
@@ -55,10 +55,8 @@ def decode(
     rows = around(anchors, outputs.refined_offsets).clamp_(0, window).double() + starts[:, None, None]
     segments = timeline.to_seconds(rows)
     action = (segments[..., 0] < segments[..., 1]) & (rows[..., 0] < timeline.rows)
-    coarse, refined = (
-        _classify(outputs.coarse, evidential, openmax[0]),
-        _classify(outputs.refined, evidential, openmax[1]),
-    )
+    coarse_classes, coarse_uncertainty = _classify(outputs.coarse, evidential, openmax[0])
+    refined_classes, refined_uncertainty = _classify(outputs.refined, evidential, openmax[1])
     weight = outputs.quality.sigmoid()
     if outputs.coarse.actionness is None or outputs.refined.actionness is None:
         actionness = torch.zeros_like(weight)
@@ -66,8 +64,8 @@ def decode(
         actionness = outputs.coarse.actionness.sigmoid().lerp_(outputs.refined.actionness.sigmoid(), 0.5)
         action &= actionness > LEAST_ACTIONNESS
         weight *= actionness
-    scores = coarse[0].lerp(refined[0], 0.5).mul_(weight[..., None])
-    parts = segments, scores, coarse[1].lerp(refined[1], 0.5), actionness, action
+    scores = coarse_classes.lerp(refined_classes, 0.5).mul_(weight[..., None])
+    parts = segments, scores, coarse_uncertainty.lerp(refined_uncertainty, 0.5), actionness, action
     return Decoded(*(part.flatten(0, 1) for part in parts))
 
 

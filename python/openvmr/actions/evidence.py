@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-LOGIT_LIMIT = 10.0
+LOGIT_LIMIT = 10.0  # Bounds a class's evidence, so that sums of it stay finite.
 
 
 def concentrations(logits: Tensor) -> Tensor:
@@ -24,13 +24,13 @@ def evidential_losses(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def iou_calibration(logits: Tensor, tiou: Tensor) -> Tensor:
-    """The mean cross-entropy that pulls each anchor's certainty towards its segment's tIoU."""
+    """The mean cross-entropy that pulls each anchor's certainty towards its segment's temporal IoU (`iouc`)."""
     evidence = logits.clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp().mean(-1)  # The odds of certainty: 1 - u = e / (1 + e).
     return (evidence.log1p() - tiou.clamp(min=1e-3) * evidence.log()).mean()
 
 
 class ImportanceBalance(nn.Module):
-    """MIB: weights each anchor by the running mean importance of anchors with a like gradient."""
+    """Momentum importance balancing (`mib`): weights an anchor by the mean importance of those of a like gradient."""
 
     importance: Tensor
 

@@ -14,7 +14,8 @@ from openvmr.actions.recipe import ActionRecipe
 from openvmr.training.batches import mean_over
 from openvmr_ext import paired_temporal_iou, pu_loss, temporal_iou
 
-REFINED_TIOU = 0.5
+REFINED_TIOU = 0.5  # The temporal IoU (tIoU) at which a coarse segment is a positive of the second stage.
+_BACKGROUND_SHARE = 0.25  # The focal loss's weight for the background; actions have the rest.
 Weigher = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -59,7 +60,7 @@ def offset_tiou(a: Tensor, b: Tensor) -> Tensor:
 def focal_losses(logits: Tensor, labels: Tensor) -> Tensor:
     """(N,) losses of (N, K + 1) logits. Column and label 0 are the background."""
     right = logits.softmax(1).gather(1, labels[:, None])[:, 0] + 1e-6
-    return -torch.where(labels == 0, 0.25, 0.75) * (1 - right).square() * right.log()
+    return -torch.where(labels == 0, _BACKGROUND_SHARE, 1 - _BACKGROUND_SHARE) * (1 - right).square() * right.log()
 
 
 def actionness_loss(logits: Tensor, positive: Tensor, rho: float = 1.0) -> Tensor:

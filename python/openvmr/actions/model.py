@@ -17,33 +17,32 @@ from openvmr.actions.openmax import OpenMax
 from openvmr.actions.recipe import ActionRecipe, make_action_recipe
 from openvmr.actions.windows import TESTING_STEP, window_starts
 from openvmr.common.atomic import write_json
-from openvmr.common.settings import check_positive
+from openvmr.common.settings import checked
 from openvmr.common.timeline import Timeline
 from openvmr.formats.checkpoints import fitting_together, load_model, save_model
 from openvmr.formats.detections import Detections
+from openvmr.formats.text import Positive
 
 KIND = "action localisation"
 KNOWN_FILE = "known.json"
-ANCHORS_AT_ONCE = 4096
+ANCHORS_AT_ONCE = 4096  # Bounds the memory of a pass over a long video.
 LIKE_STEPS = 1.25  # The ratio within which two rates of rows count as the same.
 
 
 @dataclass(frozen=True)
 class ActionSpec:
-    """What the data decided. `stride`, `window` and `encoder` are the feature store's.
+    """What the data decided. `stride`, `window`, `encoder` and `joined` are the feature store's.
 
     `step` is the seconds per row, if all training videos had about the same.
     """
 
     classes: tuple[str, ...]
     feature_width: int
-    stride: float | None = None
-    window: float | None = None
+    stride: Positive | None = None
+    window: Positive | None = None
     encoder: str | None = None
-    step: float | None = None
-
-    def __post_init__(self) -> None:
-        check_positive(stride=self.stride or 1, window=self.window or 1, step=self.step or 1)
+    step: Positive | None = None
+    joined: tuple[str | None, ...] = dataclasses.field(default=(), repr=False)  # Left out of a run's data digest.
 
 
 class ActionModel(nn.Module):
@@ -103,8 +102,7 @@ class ActionModel(nn.Module):
     def load(cls, folder: str | Path) -> "ActionModel":
         about, weights = load_model(folder, KIND)
         with fitting_together(folder), torch.random.fork_rng(devices=[]):
-            spec = ActionSpec(**{**about["spec"], "classes": tuple(about["spec"]["classes"])})
-            model = cls(make_action_recipe(about["settings"]), spec)
+            model = cls(make_action_recipe(about["settings"]), checked(ActionSpec, about["spec"]))
             model.load_state_dict(weights)
             model.threshold = None if about["threshold"] is None else float(about["threshold"])
         return model.eval().requires_grad_(False)

@@ -9,12 +9,15 @@ from torch import Tensor, nn
 
 from openvmr.actions.pooling import boundary_ranges, range_max
 
-GROUPS = 32
-_LARGEST_LOG_OFFSET = 15.0
+GROUPS = 32  # The most of group normalisation; each has at least 4 channels.
+_LARGEST_LOG_OFFSET = 15.0  # Keeps exp() finite, far beyond any window.
 
 
 class Stage(NamedTuple):
-    """(B, A, K) class logits, (B, A) actionness logits if the network has them, and the (B, A, C) input to both."""
+    """(B, A, K) class logits, (B, A) actionness logits if the network has them, and the (B, A, C) input to both.
+
+    Actionness is the chance that an anchor lies in an action of any kind, known or not.
+    """
 
     logits: Tensor
     actionness: Tensor | None
@@ -112,7 +115,7 @@ class Detector(nn.Module):
         steps = [2] * halvings + [1] * (2 - halvings)
         self.stem = nn.Sequential(*(Block(width if i else features, width, stride=s) for i, s in enumerate(steps)))
         self.pyramid = nn.ModuleList(Block(width, width, stride=2) for _ in self.sizes[1:])
-        self.location = Branch(width, 2, 3)
+        self.location = Branch(width, 2, 3)  # Offsets to both ends; then their corrections and the quality.
         self.category = Branch(width, logits + actionness, logits + actionness)
         self.scales = nn.Parameter(torch.ones(len(self.sizes)))
         for layer in self.modules():
@@ -144,7 +147,8 @@ class Detector(nn.Module):
         _, placed = self.location.refined(located, ranges, self.sizes)
         reclassified, refined = self.category.refined(classified, ranges, self.sizes)
         stages = self._stage(coarse, classified), self._stage(refined, reclassified)
-        return Outputs(offsets, placed[..., :2], placed[..., 2], *stages)
+        delta, quality = placed.split([2, 1], -1)
+        return Outputs(offsets, delta, quality.squeeze(-1), *stages)
 
     def _stage(self, head: Tensor, features: Tensor) -> Stage:
         return Stage(head[..., : self.logits], head[..., -1] if head.shape[-1] > self.logits else None, features)

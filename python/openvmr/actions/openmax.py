@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-TAIL = 20
-_SHIFT = 10_000.0
-_EUCLIDEAN_SCALE = 200.0
+TAIL = 20  # How many of a class's greatest distances its Weibull curve is fitted to.
+_SHIFT = 10_000.0  # The least distance of a tail is moved here before the fit, as OpenMax's libMR does.
+_EUCLIDEAN_SCALE = 200.0  # OpenMax adds the Euclidean distance over this to the cosine distance.
 
 #: Each call passes over the training positives again, as (N, C) features with their (N,) classes.
 Positives = Callable[[], Iterable[tuple[Tensor, Tensor]]]

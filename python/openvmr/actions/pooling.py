@@ -7,6 +7,8 @@ from torch import Tensor
 def boundary_ranges(segments: Tensor, sizes: Tensor) -> Tensor:
     """(..., A, 2, 2) inclusive first and last positions around the start, then the end.
 
+    Each reaches a tenth of the segment's length outward and a quarter inward.
+
     Args:
         segments: (..., A, 2) in positions of each anchor's level.
         sizes: (A,) how many positions that level has.

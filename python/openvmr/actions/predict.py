@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from openvmr.common.display import printable
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.ids import video_ids
 from openvmr.common.paths import Paths, as_paths
+from openvmr.common.settings import Within, checked
 from openvmr.common.timeline import Timeline
 from openvmr.encoders.paired import load_encoder
 from openvmr.formats.annotations.actions import ActionVideo, read_actions
@@ -28,7 +30,7 @@ from openvmr.indexing.indexer import index_videos
 from openvmr.metrics.action_plots import plot_timeline
 from openvmr.video.files import Skipped, list_videos
 
-LEAST_SHOWN, MOST_COVERED = 0.03, 1 / 3
+LEAST_SHOWN, MOST_COVERED = 0.03, 1 / 3  # A listed action's score, and the share of it that better ones cover.
 _ESCAPED = {ord(letter): f"%{ord(letter):02X}" for letter in "%/\\:"}  # An id never leads out of the folder.
 _LONGEST_NAME = 250  # Bytes; most file systems allow 255.
 
@@ -71,8 +73,7 @@ def predict_actions(
         raise OpenVMRError("Give either videos or `features`.")
     if videos and (annotations or durations):
         raise OpenVMRError("`annotations` and `durations` go with `features`, not with videos.")
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise OpenVMRError(f"The threshold is {threshold}, expected a number from 0 to 1.")
+    threshold = checked(Annotated[float, Within(0, 1)] | None, threshold, "`threshold`")
     store = None if features is None else as_store(features)
     check_output(out, annotations, durations, model, store.paths if store else videos)
     trained, result = ActionModel.load(model).to(choose_device(device)), FoundActions()
@@ -118,7 +119,7 @@ def _from_store(
     model: ActionModel, store: FeatureStore, annotated: dict[str, ActionVideo], durations: Paths | None
 ) -> Source:
     spec = model.spec
-    store.require(StoreInfo(spec.stride, spec.window, spec.encoder), same_stride=False)
+    store.require(StoreInfo(spec.stride, spec.window, spec.encoder, joined=spec.joined), same_stride=False)
     duration_of = duration_finder(durations, store)
     seconds = {vid: annotated.get(vid, ActionVideo()).duration or duration_of(vid) for vid in annotated or store.keys}
     timelines, _ = make_timelines(store, seconds, spec.feature_width)
@@ -133,7 +134,7 @@ def _from_videos(model: ActionModel, paths: Sequence[Path], skipped: list[Skippe
     spec = model.spec
     if not (spec.encoder and spec.stride):
         raise OpenVMRError(
-            "This model was trained on features that name no encoder, so it cannot read raw videos. "
+            "This model was trained on features that name no encoder, or several, so it cannot read raw videos. "
             "Pass `features`, or train on a store from `openvmr extract`."
         )
     files, unlisted = list_videos(paths)

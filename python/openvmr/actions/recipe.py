@@ -30,9 +30,9 @@ class ActionRecipe(Schedule):
     class_weight: float = 10.0
     location_weight: float = 1.0
     actionness: bool = True
-    rho: float = setting(0.25, high=1)
-    iouc: bool = True
-    mib: bool = True
+    rho: float = setting(0.25, high=1)  # The most of the unlabelled anchors that are taken for background.
+    iouc: bool = True  # IoU-aware calibration of the uncertainty.
+    mib: bool = True  # Momentum importance balancing.
     mib_momentum: float = setting(0.99, high=1)
     threshold_on: Literal["matched", "all"] = "matched"
 

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from openvmr.actions.losses import Targets, assign_targets, detection_losses
 from openvmr.actions.model import ActionModel
 from openvmr.actions.network import Outputs
-from openvmr.actions.windows import Window
+from openvmr.actions.windows import TrainingWindow
 from openvmr.common.timeline import Timeline
 from openvmr.formats.annotations.actions import ActionVideo
 from openvmr.metrics.actions import TIOUS, Matches, action_metrics, match_actions
@@ -20,7 +20,7 @@ from openvmr.training.batches import CACHE_BYTES, VideoCache
 
 VALIDATION_EVERY = 5  # Epochs.
 FEWEST_STEPS = 32  # Of an epoch, where there are windows enough.
-_SAMPLE_WINDOWS = 256
+_SAMPLE_WINDOWS, _SAMPLE_ROWS = 256, 32  # From which the features' mean and spread are measured.
 
 
 @dataclass
@@ -30,7 +30,7 @@ class ActionTask:
     model: ActionModel
     videos: VideoCache[Tensor]
     timelines: Mapping[str, Timeline]
-    windows: Sequence[Window]
+    windows: Sequence[TrainingWindow]
     held_out: Mapping[str, ActionVideo]
     epoch: int = 0
 
@@ -38,7 +38,11 @@ class ActionTask:
         self.epoch, recipe = epoch, self.model.recipe
         steps = max(math.ceil(recipe.window_share * len(self.windows) / recipe.batch_size), FEWEST_STEPS)
         drawn = torch.randperm(len(self.windows))[: steps * recipe.batch_size].tolist()
-        stored = 4 * self.model.spec.feature_width * sum(timeline.rows for timeline in self.timelines.values())
+        stored = (
+            torch.float32.itemsize
+            * self.model.spec.feature_width
+            * sum(timeline.rows for timeline in self.timelines.values())
+        )
         if stored > CACHE_BYTES:  # Work through random groups of videos that fit the cache, to read each video once.
             groups = torch.randint(math.ceil(2 * stored / CACHE_BYTES), (len(self.timelines),))
             group_of = dict(zip(self.timelines, groups.tolist(), strict=True))
@@ -69,7 +73,7 @@ class ActionTask:
         """Centre and scale the features, which some encoders give as small changes about a large mean."""
         chosen = torch.randperm(len(self.windows))[:_SAMPLE_WINDOWS].tolist()
         pieces = (self._rows(self.windows[index]) for index in chosen)
-        rows = torch.cat([piece[torch.randint(len(piece), (32,))] for piece in pieces]).double()
+        rows = torch.cat([piece[torch.randint(len(piece), (_SAMPLE_ROWS,))] for piece in pieces]).double()
         self.model.centre.copy_(rows.mean(0))
         self.model.spread.fill_(float(rows.var(0).mean().sqrt()) or 1.0)
 
@@ -85,10 +89,10 @@ class ActionTask:
             positive = getattr(targets, stage)
             yield getattr(outputs, stage).features[positive], targets.labels[positive]
 
-    def _rows(self, window: Window) -> Tensor:
+    def _rows(self, window: TrainingWindow) -> Tensor:
         return self.videos[window.vid][window.start : window.start + self.model.recipe.window]
 
-    def _run(self, module: nn.Module, windows: Sequence[Window]) -> tuple[Outputs, Targets]:
+    def _run(self, module: nn.Module, windows: Sequence[TrainingWindow]) -> tuple[Outputs, Targets]:
         outputs, anchors = module([self._rows(window) for window in windows]), self.model.detector.anchors
         segments = pad_sequence([window.segments for window in windows], batch_first=True).to(anchors.device)
         labels = pad_sequence([window.labels for window in windows], batch_first=True).to(anchors.device)

@@ -16,6 +16,7 @@ from openvmr.actions.windows import known_actions, training_windows
 from openvmr.common.device import choose_device
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import Paths
+from openvmr.common.settings import checked
 from openvmr.common.timeline import describe_timing
 from openvmr.formats.annotations.actions import ActionVideo, clip_actions, read_actions, read_known, suggest_label
 from openvmr.formats.datasets import duration_finder, hold_out, make_timelines, one_spelling
@@ -24,12 +25,12 @@ from openvmr.metrics.actions import TIOUS, Matches, action_metrics, at_95_percen
 from openvmr.training.batches import VideoCache
 from openvmr.training.loop import fit, seeded
 from openvmr.training.processes import on_first
-from openvmr.training.runs import fingerprint, open_run
+from openvmr.training.runs import data_digest, open_run
 
 logger = logging.getLogger(__name__)
 
 Videos = dict[str, ActionVideo]
-_DRAWS = 100
+_DRAWS = 100  # Tries at a validation split that leaves every class some actions.
 
 
 def train_actions(
@@ -63,7 +64,7 @@ def train_actions(
         resume: go on with the run in `out`.
     """
     named = {name: value for name, value in (("method", method), ("seed", seed)) if value is not None}
-    recipe = make_action_recipe({**(settings or {}), **named})
+    recipe = make_action_recipe(checked(dict[str, Any], settings or {}, "`settings`") | named)
     store = as_store(features)
     listed = () if known is None else read_known(known)
     learning = read_actions(train, subset or "train", known=listed, background=background)
@@ -75,7 +76,7 @@ def train_actions(
 
     with open_run(out, choose_device(device), resume=resume) as run:
         windows = [(w.vid, w.start, w.segments.tolist(), w.labels.tolist()) for w in task.windows]
-        data = fingerprint([*windows, task.held_out, task.timelines, model.spec])
+        data = data_digest([*windows, task.held_out, task.timelines, model.spec])
         run.declare({**dataclasses.asdict(recipe), "data": data})
         logger.info("Feature rows are %s.", describe_timing(store.info.stride, store.info.window))
         logger.info(
@@ -100,7 +101,8 @@ def _prepare(
     for videos in (learning, held_out):
         clip_actions(videos, duration_of)
     classes = _choose_classes(learning, listed)
-    learning, held_out = _only(learning, classes), _only(held_out, classes)
+    for video in (*learning.values(), *held_out.values()):  # From here on, nothing can depend on other classes.
+        video.actions = [action for action in video.actions if action.label in classes]
     if not held_out:
         learning, held_out = _split_off(learning, recipe.seed)
     if not _labels(held_out):
@@ -122,7 +124,8 @@ def _prepare(
 
     short, usual, long = np.quantile([timeline.step for timeline in timelines.values()], [0.1, 0.5, 0.9]).tolist()
     step = usual if long < LIKE_STEPS * short else None
-    spec = ActionSpec(classes, width, store.info.stride, store.info.window, store.info.encoder, step)
+    info = store.info
+    spec = ActionSpec(classes, width, info.stride, info.window, info.encoder, step, tuple(info.joined))
     with seeded(recipe.seed):
         rows = VideoCache(store, timelines, lambda rows, _: rows)
         task = ActionTask(ActionModel(recipe, spec), rows, timelines, windows, held_out)
@@ -150,15 +153,6 @@ def _choose_classes(videos: Videos, listed: Sequence[str]) -> tuple[str, ...]:
     if missing := [name for name in listed if name not in labels]:
         raise OpenVMRError(f"No training action has the label {missing[0]!r}{suggest_label(missing[0], labels)}.")
     return tuple(listed or sorted(labels))
-
-
-def _only(videos: Videos, classes: Sequence[str]) -> Videos:
-    """From here on, nothing can depend on the annotations of other classes."""
-    wanted = set(classes)
-    return {
-        vid: dataclasses.replace(video, actions=[action for action in video.actions if action.label in wanted])
-        for vid, video in videos.items()
-    }
 
 
 def _split_off(videos: Videos, seed: int) -> tuple[Videos, Videos]:

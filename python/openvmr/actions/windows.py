@@ -10,11 +10,11 @@ from torch import Tensor
 from openvmr.common.timeline import Timeline
 from openvmr.formats.annotations.actions import ActionVideo
 
-TRAINING_STEP, TESTING_STEP = 30 / 256, 1 / 2  # Of a window.
+TRAINING_STEP, TESTING_STEP = 30 / 256, 1 / 2  # Of a window, as OpenTAL steps through its 256 frames.
 _SLACK = 0.01  # Rows; times are often written rounded.
 
 
-class Window(NamedTuple):
+class TrainingWindow(NamedTuple):
     """`segments` (M, 2) are rows from the window's `start`, and `labels` (M,) their classes."""
 
     vid: str
@@ -30,18 +30,16 @@ def window_starts(rows: int, window: int, step: float) -> list[int]:
 
 
 def known_actions(video: ActionVideo, timeline: Timeline, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """(M, 2) rows and (M,) class numbers. Other actions are left unlabelled."""
-    numbers = {name: number for number, name in enumerate(classes)}
-    actions = [action for action in video.actions if action.label in numbers]
-    seconds = np.array([(action.start, action.end) for action in actions]).reshape(-1, 2)
+    """(M, 2) rows and (M,) class numbers of the actions, all of `classes`, that lie within the rows."""
+    seconds = np.array([(action.start, action.end) for action in video.actions]).reshape(-1, 2)
     rows = timeline.to_rows(seconds).clip(0, timeline.rows)
     covered = rows[:, 0] < rows[:, 1]
-    return rows[covered], np.array([numbers[action.label] for action in actions], dtype=np.int64)[covered]
+    return rows[covered], np.array([classes.index(action.label) for action in video.actions], dtype=np.int64)[covered]
 
 
 def training_windows(
     actions: Mapping[str, tuple[np.ndarray, np.ndarray]], timelines: Mapping[str, Timeline], window: int
-) -> list[Window]:
+) -> list[TrainingWindow]:
     """The windows that hold a whole action, each with the actions that are at least half inside it, clipped."""
     windows = []
     for vid, (segments, labels) in actions.items():
@@ -51,5 +49,7 @@ def training_windows(
             inside = clipped[:, 1] - clipped[:, 0]
             kept = inside >= lengths / 2
             if (kept & (inside >= lengths - _SLACK)).any():
-                windows.append(Window(vid, start, torch.tensor(clipped[kept]).float(), torch.tensor(labels[kept])))
+                windows.append(
+                    TrainingWindow(vid, start, torch.tensor(clipped[kept]).float(), torch.tensor(labels[kept]))
+                )
     return windows

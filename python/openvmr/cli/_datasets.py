@@ -1,12 +1,14 @@
 """Options that the commands over annotations and feature stores share."""
 
 import argparse
+import inspect
 import json
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
-if TYPE_CHECKING:
-    from openvmr.formats.stores.features import FeatureStore
+import openvmr
+from openvmr.common.errors import OpenVMRError
 
 
 def add_files(
@@ -22,16 +24,12 @@ def add_durations(parser: argparse.ArgumentParser) -> None:
 
 
 def add_store(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
-    add_files(
-        parser, "--features", "a folder of .npy, .npz or .pt, or an HDF5 file", required=required, metavar="STORE"
-    )
+    add_files(parser, "--features", "a folder of .npy, .npz or .pt, or HDF5", required=required, metavar="STORE")
     parser.add_argument("--array", metavar="NAME", help="the array to read where a file holds several")
     parser.add_argument(
-        "--stride", type=float, metavar="SECONDS", help="between rows (default: from store.json, else spread)"
+        "--stride", type=float, metavar="SECONDS", help="between rows (default: as stored, else spread)"
     )
-    parser.add_argument(
-        "--window", type=float, metavar="SECONDS", help="that each row covers, if longer than the stride"
-    )
+    parser.add_argument("--window", type=float, metavar="SECONDS", help="that a row covers, if over the stride")
     add_durations(parser)
     parser.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: a CUDA GPU if there is one)")
 
@@ -45,38 +43,46 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
-def read_settings(args: argparse.Namespace) -> dict[str, Any]:
-    from openvmr.common.settings import parse_assignments
-    from openvmr.formats.text import read_json
-
-    return (read_json(args.config) if args.config else {}) | parse_assignments(args.set)
-
-
 def add_text_features(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--text-features", metavar="STORE", help="token features by qid, in place of a text encoder")
 
 
 def add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="R@n needs an IoU above the threshold, not merely at it")
-    parser.add_argument(
-        "--plots", metavar="DIR", help="draw the ROC curve, the calibration and the score distributions"
-    )
+    parser.add_argument("--plots", metavar="DIR", help="draw the ROC curve, calibration and score distributions")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def open_store(args: argparse.Namespace) -> "FeatureStore":
-    from openvmr.formats.stores.features import FeatureStore
-
-    return FeatureStore(args.features, array=args.array, stride=args.stride, window=args.window)
+def open_store(args: argparse.Namespace) -> "openvmr.FeatureStore":
+    return openvmr.FeatureStore(args.features, array=args.array, stride=args.stride, window=args.window)
 
 
-def print_report(args: argparse.Namespace, report: dict[str, Any]) -> None:
+def call(function: Callable[..., Any], args: argparse.Namespace, **others: Any) -> Any:
+    """Call a library function with each option that is one of its parameters, the feature store and the settings."""
+    from openvmr.formats.text import read_json
+
+    given = vars(args) | others
+    if "set" in given:
+        given["settings"] = (read_json(args.config) if args.config else {}) | dict(map(_assignment, args.set))
+    if "stride" in given and args.features:
+        given["features"] = open_store(args)
+    return function(**{name: given[name] for name in inspect.signature(function).parameters if name in given})
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise OpenVMRError(f"A setting is written NAME=VALUE, not {text!r}.")
+    return name.strip().replace("-", "_"), value.strip()
+
+
+def print_report(args: argparse.Namespace, report: dict[str, Any]) -> int:
     """Under torchrun, only the first process prints it."""
-    if os.environ.get("RANK", "0") == "0":
-        print_metrics({"model": args.out, **report}, args.json)
+    return print_metrics({"model": args.out, **report}, args.json) if os.environ.get("RANK", "0") == "0" else 0
 
 
-def print_metrics(metrics: dict[str, Any], as_json: bool) -> None:
+def print_metrics(metrics: dict[str, Any], as_json: bool) -> int:
     from openvmr.evaluation.evaluate import format_metrics, rounded
 
     print(json.dumps(rounded(metrics), indent=2) if as_json else format_metrics(metrics))
+    return 0

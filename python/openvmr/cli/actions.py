@@ -41,12 +41,7 @@ def _train_options(parser: argparse.ArgumentParser) -> None:
 
 def train(args: argparse.Namespace) -> int:
     """Train a model on annotated actions and a feature store. For several processes, start it with torchrun."""
-    names = "known method subset val val_subset background seed durations resume device"
-    options = {name: getattr(args, name) for name in names.split()}
-    options["settings"] = _datasets.read_settings(args)
-    report = openvmr.train_actions(args.train, _datasets.open_store(args), args.out, **options)
-    _datasets.print_report(args, report)
-    return 0
+    return _datasets.print_report(args, _datasets.call(openvmr.train_actions, args))
 
 
 def _predict_options(parser: argparse.ArgumentParser) -> None:
@@ -62,10 +57,7 @@ def _predict_options(parser: argparse.ArgumentParser) -> None:
 
 def predict(args: argparse.Namespace) -> int:
     """Find the known and unknown actions in videos or in a feature store."""
-    names = "annotations subset durations threshold out timelines device"
-    options = {name: getattr(args, name) for name in names.split()}
-    store = _datasets.open_store(args) if args.features else None
-    found = openvmr.predict_actions(args.model, args.videos, features=store, **options)
+    found = _datasets.call(openvmr.predict_actions, args)
     if args.out:
         count = sum(map(len, found.detections.values()))
         print(f"Wrote {count} detections in {len(found.detections)} videos to {args.out}")
@@ -88,9 +80,7 @@ def _tious(text: str) -> list[float]:
 def _evaluate_options(parser: argparse.ArgumentParser) -> None:
     _datasets.add_files(parser, "--annotations", f"the labels: {_ANNOTATIONS}", required=True)
     parser.add_argument("--predictions", required=True, metavar="FILE", help="from `openvmr actions predict`")
-    parser.add_argument(
-        "--known", required=True, metavar="FILE", help="the known classes, such as a model's known.json"
-    )
+    parser.add_argument("--known", required=True, metavar="FILE", help="the classes, such as a model's known.json")
     parser.add_argument("--subset", default="test", help="of --annotations, if they have subsets (default: test)")
     parser.add_argument(
         "--tiou", type=_tious, default="0.3,0.4,0.5,0.6,0.7", metavar="A,B,...", help="default: %(default)s"
@@ -107,7 +97,6 @@ def evaluate(args: argparse.Namespace) -> int:
     """Score detections against annotations: mAP on the known classes, and how well the unknown are told apart."""
     from openvmr.evaluation.evaluate_actions import format_action_metrics
 
-    options = {name: getattr(args, name) for name in ("subset", "ood_score", "background", "plots")}
-    metrics = openvmr.evaluate_actions(args.annotations, args.predictions, args.known, tious=args.tiou, **options)
+    metrics = _datasets.call(openvmr.evaluate_actions, args, tious=args.tiou)
     print(json.dumps(metrics, indent=2) if args.json else format_action_metrics(metrics, args.tiou))
     return 0

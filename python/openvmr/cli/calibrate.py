@@ -7,25 +7,16 @@ import argparse
 from pathlib import Path
 
 import openvmr
+from openvmr.cli import _datasets
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--annotations",
-        type=Path,
-        action="extend",
-        nargs="+",
-        required=True,
-        metavar="FILE",
-        help="moments of many different scenes, with their sentences",
-    )
+    _datasets.add_files(parser, "--annotations", "sentences and moments of many different scenes", required=True)
     parser.add_argument("--features", type=Path, required=True, metavar="STORE", help="written by `openvmr extract`")
     parser.add_argument("--out", type=Path, metavar="FILE", help="write it here, and leave searches as they are")
     parser.add_argument("--seed", type=int, default=0)
 
 
 def run(args: argparse.Namespace) -> int:
-    print(
-        f"Saved the calibration as {openvmr.calibrate(args.annotations, args.features, out=args.out, seed=args.seed)}"
-    )
+    print(f"Saved the calibration as {_datasets.call(openvmr.calibrate, args)}")
     return 0

@@ -2,6 +2,7 @@
 
 import argparse
 
+import openvmr
 from openvmr.cli import _datasets
 
 
@@ -13,16 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threshold", type=float, default=0.5, help="accept above this probability (default: 0.5)")
     parser.add_argument("--no-clip", dest="clip", action="store_false", help="leave labels that end after the video")
     parser.add_argument("--ranks", type=int, nargs="+", default=(1, 5), metavar="N", help="of R@n (default: 1 5)")
-    parser.add_argument(
-        "--ious", type=float, nargs="+", default=(0.3, 0.5, 0.7), metavar="IOU", help="default: 0.3 0.5 0.7"
-    )
+    parser.add_argument("--ious", type=float, nargs="+", default=(0.3, 0.5, 0.7), help="default: 0.3 0.5 0.7")
     _datasets.add_scoring(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from openvmr.evaluation.evaluate import evaluate
-
-    names = ("durations", "features", "threshold", "strict", "clip", "ranks", "ious", "plots")
-    metrics = evaluate(args.annotations, args.predictions, **{name: getattr(args, name) for name in names})
-    _datasets.print_metrics(metrics, args.json)
-    return 0
+    return _datasets.print_metrics(_datasets.call(openvmr.evaluate, args), args.json)

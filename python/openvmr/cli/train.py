@@ -5,6 +5,7 @@ For several processes or machines, start it with torchrun: torchrun --nproc-per-
 
 import argparse
 
+import openvmr
 from openvmr.cli import _datasets
 
 
@@ -22,11 +23,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from openvmr.grounding.fitting.train import train
-
-    settings = _datasets.read_settings(args)
-    names = "val recipe preset seed durations text_features word_vectors unfamiliar init resume device"
-    options = {name: getattr(args, name) for name in names.split()}
-    report = train(args.train, _datasets.open_store(args), args.out, settings=settings, **options)
-    _datasets.print_report(args, report)
-    return 0
+    return _datasets.print_report(args, _datasets.call(openvmr.train, args))

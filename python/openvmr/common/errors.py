@@ -7,3 +7,7 @@ class OpenVMRError(Exception):
     Messages and log lines name a parameter in backticks, such as `text_features`, and never a command-line option.
     The command line shows those that are its options as options.
     """
+
+
+class BadValue(OpenVMRError, ValueError):
+    """A value of the wrong type or size. As a ValueError, it gains its file and line when a reader meets it."""

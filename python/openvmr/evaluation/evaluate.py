@@ -1,20 +1,22 @@
 """Score a file of predictions against annotations, and lay the result out for reading."""
 
 import logging
-import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import Paths, as_paths
+from openvmr.common.settings import Within, checked
 from openvmr.formats.annotations.moments import Annotation, read_annotations
 from openvmr.formats.datasets import duration_finder
 from openvmr.formats.predictions import Prediction, match_predictions, read_predictions
-from openvmr.formats.stores.features import FeatureStore
+from openvmr.formats.stores.features import FeatureStore, as_store
+from openvmr.formats.text import Number
 from openvmr.metrics.moments import IOUS, RANKS, Metrics, moment_metrics
-from openvmr.metrics.plots import plot_calibration, plot_distributions, plot_roc
+from openvmr.metrics.plots import plot_distributions, plot_presence
 
 logger = logging.getLogger(__name__)
 
@@ -23,10 +25,10 @@ MOST_RANK = 1000
 
 def evaluate(
     annotations: Paths,
-    predictions: str | Path | Iterable[Prediction],
+    predictions: str | Path | Iterable[Prediction | dict[str, Any]],
     *,
     durations: Paths | None = None,
-    features: Paths | None = None,
+    features: Paths | FeatureStore | None = None,
     threshold: float = 0.5,
     strict: bool = False,
     clip: bool = True,
@@ -37,28 +39,25 @@ def evaluate(
     """Every metric, as an unrounded percentage or None.
 
     Args:
+        predictions: a file, or a list of what `predict` returns or of dicts like the file's lines.
         durations, features: where to find durations that the annotations lack, to clip their labels.
         threshold: a query is accepted if its probability is above this.
         strict: R@n needs an IoU above its threshold, not merely at it.
         clip: cut labels to the video, or leave them as written.
         plots: a folder for the ROC curve, the calibration and the score distributions.
     """
-    if not (
-        math.isfinite(threshold)
-        and ranks
-        and 1 <= min(ranks) <= max(ranks) <= MOST_RANK
-        and all(0 < iou <= 1 for iou in ious)
-    ):
-        raise OpenVMRError(f"The threshold must be finite, the ranks from 1 to {MOST_RANK} and the IoUs in (0, 1].")
-    duration_of = duration_finder(durations, FeatureStore(features) if features else None)
+    threshold = checked(Number, threshold, "`threshold`")
+    ranks = checked(list[Annotated[int, Within(1, MOST_RANK)]], ranks, "`ranks`")
+    ious = checked(list[Number], ious, "`ious`")
+    if not ranks or not all(0 < iou <= 1 for iou in ious):
+        raise OpenVMRError("Give at least one rank, and IoUs in (0, 1].")
+    duration_of = duration_finder(durations, as_store(features) if features else None)
     rows = read_annotations(annotations, duration_of=duration_of, clip=clip)
     if all(row.present is None for row in rows):
         raise OpenVMRError("The annotations hold no labels, so there is nothing to score.")
     if clip and (unknown := sum(row.duration is None for row in rows)):
-        logger.warning(
-            "%d rows have no duration, so their labels are not clipped. Pass `durations` or `features`.", unknown
-        )
-    found = read_predictions(predictions) if isinstance(predictions, str | Path) else list(predictions)
+        logger.warning("%d rows have no duration to clip their labels to. Pass `durations` or `features`.", unknown)
+    found = read_predictions(predictions)
     metrics = moment_metrics(rows, found, threshold=threshold, strict=strict, ranks=ranks, ious=ious)
     if plots:
         draw(rows, match_predictions(rows, found), Path(plots))
@@ -67,19 +66,15 @@ def evaluate(
 
 def draw(rows: Sequence[Annotation], predictions: Sequence[Prediction], folder: Path) -> None:
     """`predictions` are in the rows' order."""
-    kinds = {"present": True, "absent": False}
-    groups = {
-        name: [p for r, p in zip(rows, predictions, strict=True) if r.present is kind] for name, kind in kinds.items()
-    }
-    if not all(groups.values()):
+    labels = np.array([row.present for row in rows], dtype=float)
+    groups = {"present": labels == 1, "absent": labels == 0}
+    if not all(map(np.any, groups.values())):
         logger.warning("No plots are drawn: they need both positive and negative rows.")
         return
-    scores = {name: np.array([found.presence for found in group]) for name, group in groups.items()}
-    plot_roc(scores["present"], scores["absent"], folder / "roc.png")
-    plot_calibration(scores["present"], scores["absent"], folder / "calibration.png")
-    plot_distributions(scores, "Probability of presence", folder / "scores.png")
-    if all(found.familiarity is not None for found in predictions):
-        scores = {name: np.array([found.familiarity for found in group]) for name, group in groups.items()}
+    presence, familiarity = np.array([(found.presence, found.familiarity) for found in predictions], dtype=float).T
+    plot_presence(presence[groups["present"]], presence[groups["absent"]], folder)
+    if not np.isnan(familiarity).any():
+        scores = {name: familiarity[own] for name, own in groups.items()}
         plot_distributions(scores, "Familiarity (the boundary is at 0)", folder / "familiarity.png")
 
 

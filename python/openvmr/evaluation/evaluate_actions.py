@@ -8,8 +8,10 @@ from typing import Any
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.ids import Ids
 from openvmr.common.paths import Paths
+from openvmr.common.settings import checked
 from openvmr.formats.annotations.actions import ActionVideo, read_actions, read_known, suggest_label
 from openvmr.formats.detections import OOD_SCORES, Detections, read_detections
+from openvmr.formats.text import Number
 from openvmr.metrics.action_plots import plot_open_set
 from openvmr.metrics.actions import TIOUS, action_metrics, match_actions
 
@@ -22,7 +24,7 @@ _COUNTS = {"n_known": "known", "n_unknown": "unknown"}
 
 def evaluate_actions(
     annotations: Paths,
-    predictions: str | Path | Mapping[str, Detections],
+    predictions: str | Path | Mapping[str, Detections | list[dict[str, Any]]],
     known: str | Path | Iterable[str],
     *,
     subset: str = "test",
@@ -41,16 +43,15 @@ def evaluate_actions(
         background: labels that mark no action.
         plots: a folder for the distributions of uncertainty and actionness, and the detection-rate curve.
     """
+    tious = checked(list[Number], tious, "`tious`")
     if not 0 < len(tious) <= MOST_TIOUS or not all(0 <= tiou <= 1 for tiou in tious):
-        raise OpenVMRError(f"Give 1 to {MOST_TIOUS} tIoU thresholds, each from 0 to 1, not {list(tious)!r:.60}.")
-    if ood_score not in OOD_SCORES:
+        raise OpenVMRError(f"Give 1 to {MOST_TIOUS} tIoU thresholds, each from 0 to 1, not {tious!r:.60}.")
+    if str(ood_score) not in OOD_SCORES:
         raise OpenVMRError(f"There is no unknown score {ood_score!r}. Choose from: {', '.join(OOD_SCORES)}.")
     classes = read_known(known)
     videos = read_actions(annotations, subset, known=classes, background=background)
     _check_labels(videos, classes)
-    if isinstance(predictions, str | Path):
-        predictions = read_detections(predictions, classes)
-    matches = match_actions(videos, _by_annotated_id(predictions, videos, classes), classes, tious)
+    matches = match_actions(videos, _by_annotated_id(read_detections(predictions, classes), videos), classes, tious)
     if len(matches.found) and ood_score != "confidence" and not matches.found.uncertainty.any():
         logger.warning("Every uncertainty is 0, so the open-set metrics are at chance. Set `ood_score` to confidence.")
     if plots:
@@ -70,13 +71,11 @@ def _check_labels(videos: Mapping[str, ActionVideo], classes: Sequence[str]) -> 
         logger.warning("%d annotations are reversed or empty, and count as missed.", empty)
 
 
-def _by_annotated_id(
-    predictions: Mapping[str, Detections], videos: Mapping[str, ActionVideo], classes: Sequence[str]
-) -> dict[str, Detections]:
+def _by_annotated_id(predictions: Mapping[str, Detections], videos: Mapping[str, ActionVideo]) -> dict[str, Detections]:
     """A store may spell an id with its folder or extension where the annotations do not."""
     ids = Ids(vid for vid in predictions if vid not in videos)
     owners = {vid if vid in predictions else ids.find(vid): vid for vid in videos}
-    found = {owners[key]: own.relabelled(classes) for key, own in predictions.items() if key in owners}
+    found = {owners[key]: own for key, own in predictions.items() if key in owners}
     if missing := [vid for vid in videos if vid not in found]:
         logger.warning("%d of %d videos have no predictions, such as %r.", len(missing), len(videos), missing[0])
     return found

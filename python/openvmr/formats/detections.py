@@ -11,6 +11,7 @@ import numpy as np
 
 from openvmr.common.atomic import atomic_write
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.settings import checked
 from openvmr.formats.annotations.actions import as_label, suggest_label
 from openvmr.formats.annotations.layouts import as_window
 from openvmr.formats.text import as_flag, as_list, as_number, as_object, collector_paused, located, read_json
@@ -104,13 +105,21 @@ def write_detections(path: str | Path, videos: Mapping[str, Detections], about: 
 
 
 @collector_paused()
-def read_detections(path: str | Path, classes: Sequence[str]) -> dict[str, Detections]:
-    """Each video's detections in the file's order. Every label must be one of `classes`."""
+def read_detections(source: str | Path | Mapping[str, Any], classes: Sequence[str]) -> dict[str, Detections]:
+    """Each video's detections in their given order. Every label must be one of `classes`.
+
+    Args:
+        source: a file, or by video either its `Detections` or the list of dicts that a file has under `results`.
+    """
+    path = source if isinstance(source, str | Path) else "`predictions`"
     with located(path):
-        results = as_object(read_json(path)["results"])
+        results = checked(dict[str, Any], read_json(path)["results"] if path is source else source, "the results")
     numbers = {name: number for number, name in enumerate(classes)}
     videos = {}
     for vid, records in results.items():
+        if isinstance(records, Detections):
+            videos[vid] = records.relabelled(classes)
+            continue
         with located(f"{path}, video {vid!r}"):
             rows = [_row(as_object(record), numbers) for record in as_list(records, "its detections")]
         table = np.array(rows, dtype=np.float64).reshape(-1, 7)

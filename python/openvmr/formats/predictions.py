@@ -5,27 +5,19 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from openvmr.common.atomic import write_text
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.settings import checked
+from openvmr.formats import text
 from openvmr.formats.annotations.moments import Annotation
-from openvmr.formats.text import (
-    as_id,
-    as_list,
-    as_number,
-    as_object,
-    as_time,
-    as_video,
-    collector_paused,
-    json_records,
-    located,
-    read_text,
-)
 
 logger = logging.getLogger(__name__)
 
-ScoredWindow = tuple[float, float, float]
+ScoredWindow = tuple[text.Seconds, text.Seconds, text.Number]
+#: The file's name for each field of a Prediction that it names otherwise.
+_KEYS = {"windows": "pred_relevant_windows"} | {key: f"pred_{key}" for key in ("exist_score", "reason", "familiarity")}
 
 
 @dataclass(frozen=True)
@@ -40,9 +32,11 @@ class Prediction:
     vid: str | None
     query: str = field(compare=False)
     windows: tuple[ScoredWindow, ...]
-    exist_score: float | None
+    exist_score: text.Number | None = None
     reason: str | None = field(default=None, compare=False)
-    familiarity: float | None = field(default=None, compare=False)
+    familiarity: text.Number | None = field(default=None, compare=False)
+
+    __pydantic_config__: ClassVar = {"alias_generator": lambda name: _KEYS.get(name, name)}
 
     @property
     def presence(self) -> float:
@@ -53,45 +47,28 @@ class Prediction:
 
 
 def write_predictions(path: str | Path, predictions: Iterable[Prediction]) -> None:
-    lines = []
-    for found in predictions:
-        record = {"qid": found.qid, "query": found.query, "vid": found.vid, "pred_relevant_windows": found.windows}
-        extras = {
-            "pred_exist_score": found.exist_score,
-            "pred_reason": found.reason,
-            "pred_familiarity": found.familiarity,
-        }
-        given = {name: value for name, value in extras.items() if value is not None}
-        lines.append(json.dumps({**record, **given}, ensure_ascii=False, allow_nan=False) + "\n")
-    write_text(path, "".join(lines))
-
-
-def _scored_window(window: Any) -> ScoredWindow:
-    if not isinstance(window, list) or len(window) != 3:
-        raise ValueError(f"a window should be [start, end, score], found {window!r:.60}")
-    return as_time(window[0], "a start"), as_time(window[1], "an end"), as_number(window[2], "a score")
+    records = ({_KEYS.get(k, k): v for k, v in vars(found).items() if v is not None} for found in predictions)
+    write_text(path, "".join(json.dumps(record, ensure_ascii=False, allow_nan=False) + "\n" for record in records))
 
 
 def _prediction(record: dict[str, Any]) -> Prediction:
-    windows = tuple(map(_scored_window, as_list(record["pred_relevant_windows"], "pred_relevant_windows")))
-    vid, exists, familiarity = (record.get(name) for name in ("vid", "pred_exist_score", "pred_familiarity"))
-    return Prediction(
-        as_id(record["qid"], "qid"),
-        None if vid is None else as_video(vid),
-        str(record.get("query", "")),
-        windows,
-        None if exists is None else as_number(exists, "pred_exist_score"),
-        record.get("pred_reason"),
-        None if familiarity is None else as_number(familiarity, "pred_familiarity"),
-    )
+    vid = None if record.get("vid") is None else text.as_video(record["vid"])
+    identity = {"qid": text.as_id(record["qid"], "qid"), "vid": vid, "query": str(record.get("query", ""))}
+    return checked(Prediction, record | identity)
 
 
-@collector_paused()
-def read_predictions(path: str | Path) -> list[Prediction]:
-    with located(path) as at:
-        predictions = []
-        for at.place, record in json_records(read_text(path), path):
-            predictions.append(_prediction(as_object(record)))
+@text.collector_paused()
+def read_predictions(source: str | Path | Iterable[Prediction | dict[str, Any]]) -> list[Prediction]:
+    """From a file, or from a list in which a dict stands for one of a file's lines."""
+    if isinstance(source, str | Path):
+        path, records = str(source), text.json_records(text.read_text(source), source)
+    else:
+        path = "`predictions`"
+        records = ((f"{path}, item {number}", one) for number, one in enumerate(checked(list, source, path), 1))
+    predictions = []
+    with text.located(path) as at:
+        for at.place, record in records:
+            predictions.append(record if isinstance(record, Prediction) else _prediction(text.as_object(record)))
     if not predictions:
         raise OpenVMRError(f"{path} holds no predictions.")
     if unscored := sum(found.exist_score is None for found in predictions):

@@ -8,14 +8,20 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.settings import Within
 
 MOST_BYTES = 2**30
 MOST_SECONDS = 1e7
 LEAST_SECONDS = 1e-6
+
+Number = Annotated[float, Within()]
+Seconds = Annotated[float, Within(-MOST_SECONDS, MOST_SECONDS)]
+Positive = Annotated[float, Within(LEAST_SECONDS, MOST_SECONDS)]
 
 _VALUE_START = re.compile(r"[^\s\ufeff]")  # Joined files keep their byte order marks.
 
@@ -115,7 +121,7 @@ class located:
         if isinstance(error, KeyError):
             raise OpenVMRError(f"{self.place}: the field {error} is missing.") from None
         if isinstance(error, ValueError | OverflowError | RecursionError):
-            raise OpenVMRError(f"{self.place}: {error}.") from None
+            raise OpenVMRError(f"{self.place}: {str(error).removesuffix('.')}.") from None
 
 
 def as_object(value: Any) -> dict[str, Any]:
@@ -173,7 +179,8 @@ def as_unicode(text: str, name: str) -> str:
 def as_id(value: Any, name: str) -> int | str:
     if isinstance(value, str) and (text := value.strip()):
         return text
-    if type(value) is int or (isinstance(value, float) and value.is_integer()):  # Data frames write 7 as 7.0.
+    whole = value.is_integer() if isinstance(value, float) else isinstance(value, int | Integral)
+    if whole and type(value) is not bool:  # Data frames write 7 as 7.0.
         return int(value)
     raise ValueError(f"{name} should be a whole number or a text, found {value!r:.60}")
 

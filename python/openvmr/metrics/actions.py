@@ -50,7 +50,7 @@ def match_actions(
     hits, truth, ranked = [np.zeros((len(tious), 0), dtype=bool)], [np.zeros((len(tious), 0), dtype=np.int64)], []
     for vid, unsorted in found.items():
         own = unsorted.select(np.argsort(-unsorted.scores, kind="stable"))
-        spans = np.array([action[1:] for action in videos[vid].actions], dtype=np.float64).reshape(-1, 2)
+        spans = np.array([(action.start, action.end) for action in videos[vid].actions], dtype=float).reshape(-1, 2)
         labels = np.array([numbers.get(action.label, UNKNOWN) for action in videos[vid].actions], dtype=np.int64)
         truth.append(np.append(labels, UNMATCHED)[_match(own.segments, spans, tious)])
         hits.append(np.zeros(truth[-1].shape, dtype=bool))
@@ -71,6 +71,7 @@ def at_95_percent(scores: np.ndarray) -> float:
 
 
 def _open_set(matches: Matches, truth: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
+    """`far95` is the false alarm rate when 95% of the unknown are caught, and `osdr` the open-set detection rate."""
     known, unknown, right = scores[truth >= 0], scores[truth == UNKNOWN], scores[truth == matches.found.labels]
     both = len(known) and len(unknown)
     return {

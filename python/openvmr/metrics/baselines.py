@@ -13,7 +13,7 @@ from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.predictions import Prediction
 from openvmr_ext import temporal_iou
 
-WINDOW_STEPS = 50
+WINDOW_STEPS = 50  # Of the duration, between the starts and ends that are tried.
 
 
 def words(sentence: str) -> list[str]:
@@ -26,7 +26,7 @@ def best_fixed_window(rows: Sequence[Annotation], iou: float = 0.5) -> tuple[flo
     if not labels:
         raise OpenVMRError("The fixed window needs labelled rows with durations.")
     windows = torch.combinations(torch.linspace(0, 1, WINDOW_STEPS + 1, dtype=torch.float64))
-    parts = torch.tensor(labels, dtype=torch.float64).split(4096)
+    parts = torch.tensor(labels, dtype=torch.float64).split(4096)  # Bounds the IoU matrix.
     hits = torch.stack([(temporal_iou(windows, part) >= iou).sum(1) for part in parts]).sum(0)
     start, end = windows[hits.argmax()].tolist()
     return start, end
@@ -34,8 +34,7 @@ def best_fixed_window(rows: Sequence[Annotation], iou: float = 0.5) -> tuple[flo
 
 def fixed_window_predictions(train: Sequence[Annotation], rows: Sequence[Annotation]) -> list[Prediction]:
     start, end = best_fixed_window(train)
-    lengths = [row.duration or 0.0 for row in rows]
-    pairs = zip(rows, lengths, strict=True)
+    pairs = [(row, row.duration or 0.0) for row in rows]
     return [Prediction(row.qid, row.vid, row.query, ((start * s, end * s, 1.0),), 1.0) for row, s in pairs]
 
 

@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 import torch
 
-from openvmr.formats.annotations.layouts import Window
+from openvmr.formats.annotations.layouts import Span
 from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.predictions import Prediction, match_predictions
 from openvmr.metrics.ranking import aupr, auroc, expected_calibration_error, interpolated_ap, match_detections
@@ -14,13 +14,13 @@ from openvmr_ext import temporal_iou
 
 RANKS = (1, 5)
 IOUS = (0.3, 0.5, 0.7)
-MAP_WINDOWS = 10
+MAP_WINDOWS = 10  # Mean average precision (mAP) follows QVHighlights: its depth, thresholds and lengths in seconds.
 MAP_IOUS = np.round(np.linspace(0.5, 0.95, 10), 2)
 MAP_LENGTHS = {"short": (0, 10), "middle": (10, 30), "long": (30, 150)}
 _PAIRS_AT_ONCE = 1 << 20
 
 Metrics = dict[str, Any]
-Labels = Sequence[Window]
+Labels = Sequence[Span]
 
 
 def percent(fraction: SupportsFloat | None) -> float | None:
@@ -43,11 +43,12 @@ class _Overlaps:
     """For the positive rows: `iou` (rows, windows, labels), -1 at padding; the windows' scores; the labels' lengths."""
 
     def __init__(self, spans: Sequence[Labels], predictions: Sequence[Prediction], depth: int) -> None:
-        windows, predicted = _padded([found.windows for found in predictions], depth, 3)
+        scored, predicted = _padded([found.windows for found in predictions], depth, 3)
+        windows, scores = np.split(scored, [2], axis=-1)
         labels, self.labelled = _padded(spans, max([1, *map(len, spans)]), 2)
-        iou = temporal_iou(torch.from_numpy(windows[..., :2]), torch.from_numpy(labels)).numpy()
+        iou = temporal_iou(torch.from_numpy(windows), torch.from_numpy(labels)).numpy()
         self.iou = np.where(predicted[:, :, None] & self.labelled[:, None, :], iou, -1.0)
-        self.scores = np.where(predicted, windows[..., 2], -np.inf)
+        self.scores = np.where(predicted, scores[..., 0], -np.inf)
         self.lengths = labels[..., 1] - labels[..., 0]
 
     def average_precisions(self, labels: np.ndarray) -> np.ndarray:
@@ -62,7 +63,7 @@ def _labels(rows: Sequence[Annotation]) -> list[Labels]:
 
     Public datasets' rows are scored as they stand, as their own evaluators do.
     """
-    shared: dict[tuple[str, str], dict[Window, None]] = {}
+    shared: dict[tuple[str, str], dict[Span, None]] = {}
     for row in (row for row in rows if row.in_sheet):
         shared.setdefault((row.vid, row.query), {}).update(dict.fromkeys(row.windows))
     joined = {key: tuple(windows) for key, windows in shared.items()}
@@ -91,7 +92,7 @@ def _locating(positives: Sequence[tuple[Annotation, Prediction]], depth: int) ->
             labels = overlaps.labelled & (overlaps.lengths > shortest) & (overlaps.lengths <= longest)
             parts[name].append(overlaps.average_precisions(labels)[:, labels.any(1)])
     precisions = np.hstack(parts.pop("all"))
-    metrics = {"mAP": _mean(precisions), "mAP@0.5": _mean(precisions[0]), "mAP@0.75": _mean(precisions[5])}
+    metrics = {"mAP": _mean(precisions)} | {f"mAP@{iou}": _mean(precisions[iou == MAP_IOUS]) for iou in (0.5, 0.75)}
     return best, metrics | {f"mAP-{name}": _mean(np.hstack(some)) for name, some in parts.items()}
 
 

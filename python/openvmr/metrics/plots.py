@@ -22,22 +22,20 @@ def figure(path: str | Path, rows: int = 1, columns: int = 1) -> Iterator[np.nda
         canvas.savefig(partial, dpi=110)
 
 
-def plot_roc(present: np.ndarray, absent: np.ndarray, path: str | Path) -> None:
-    with figure(path) as ((axes,),):
-        axes.plot([0, 1], [0, 1], color="0.7", linestyle=":")
-        axes.plot(*roc_curve(present, absent))
-        axes.set(xlabel="Negatives accepted", ylabel="Positives accepted")
-        axes.set_title(f"AUROC {100 * (auroc(present, absent) or 0):.2f}")
-
-
-def plot_calibration(present: np.ndarray, absent: np.ndarray, path: str | Path) -> None:
+def plot_presence(present: np.ndarray, absent: np.ndarray, folder: Path) -> None:
+    """The ROC curve, the calibration and the distributions of the probabilities of positive and negative rows."""
     scores = np.concatenate([present, absent])
     outcomes = np.arange(len(scores)) < len(present)
-    with figure(path) as ((axes,),):
-        axes.plot([0, 1], [0, 1], color="0.7", linestyle=":")
-        axes.plot(*reliability(scores, outcomes)[:2], marker="o")
+    with figure(folder / "roc.png") as ((axes,),):
+        axes.plot([0, 1], [0, 1], ":k", *roc_curve(present, absent), "C0")
+        axes.set(xlabel="Negatives accepted", ylabel="Positives accepted")
+        axes.set_title(f"AUROC {100 * (auroc(present, absent) or 0):.2f}")
+    with figure(folder / "calibration.png") as ((axes,),):
+        claimed, happened, _ = reliability(scores, outcomes)
+        axes.plot([0, 1], [0, 1], ":k", claimed, happened, "C0-o")
         axes.set(xlabel="Predicted probability", ylabel="Share that is present")
         axes.set_title(f"Expected calibration error {100 * (expected_calibration_error(scores, outcomes) or 0):.2f}%")
+    plot_distributions({"present": present, "absent": absent}, "Probability of presence", folder / "scores.png")
 
 
 def plot_distributions(groups: Mapping[str, np.ndarray], label: str, path: str | Path) -> None:

@@ -1,10 +1,10 @@
 """What the tasks share when they make batches and score them."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 
 from openvmr.common.timeline import Timeline
@@ -15,30 +15,24 @@ CACHE_BYTES = 512 << 20
 Prepared = TypeVar("Prepared", bound=Tensor | tuple[Tensor, ...])
 
 
-class VideoCache(Generic[Prepared]):
+class VideoCache(LRUCache[str, Prepared]):
     """Reads a video's rows from a store when asked, prepares them, and keeps the latest CACHE_BYTES of the results."""
 
     def __init__(
         self, store: FeatureStore, timelines: Mapping[str, Timeline], prepare: Callable[[Tensor, Timeline], Prepared]
     ) -> None:
+        super().__init__(CACHE_BYTES, getsizeof=_size)
         self._store, self._timelines, self._prepare = store, timelines, prepare
-        self._kept: OrderedDict[str, Prepared] = OrderedDict()
-        self._bytes = 0
 
-    def __getitem__(self, vid: str) -> Prepared:
-        if vid not in self._kept:
-            timeline = self._timelines[vid]
-            self._kept[vid] = self._prepare(torch.from_numpy(self._store[vid][: timeline.rows]), timeline)
-            self._bytes += _size(self._kept[vid])
-        self._kept.move_to_end(vid)
-        while self._bytes > CACHE_BYTES and len(self._kept) > 1:
-            self._bytes -= _size(self._kept.popitem(last=False)[1])
-        return self._kept[vid]
+    def __missing__(self, vid: str) -> Prepared:
+        timeline = self._timelines[vid]
+        prepared = self[vid] = self._prepare(torch.from_numpy(self._store[vid][: timeline.rows]), timeline)
+        return prepared
 
 
 def _size(prepared: Tensor | tuple[Tensor, ...]) -> int:
-    """Of several tensors, the first is the rows, beside which the others are small."""
-    return (prepared if isinstance(prepared, Tensor) else prepared[0]).nbytes
+    """Of several tensors, the first is the rows and the others are small. A video over the limit is kept alone."""
+    return min((prepared if isinstance(prepared, Tensor) else prepared[0]).nbytes, CACHE_BYTES)
 
 
 def mean_over(values: Tensor, mask: Tensor) -> Tensor:

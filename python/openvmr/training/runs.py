@@ -28,12 +28,9 @@ CURVES_FILE = "curves.png"
 Record = dict[str, Any]
 
 
-def fingerprint(items: Iterable[object]) -> str:
+def data_digest(items: Iterable[object]) -> str:
     """A short digest of the items' reprs, by which a resumed run knows its data."""
-    digest = hashlib.sha256()
-    for item in items:
-        digest.update(repr(item).encode())
-    return digest.hexdigest()[:16]
+    return hashlib.sha256("".join(map(repr, items)).encode()).hexdigest()[:16]
 
 
 class Run:

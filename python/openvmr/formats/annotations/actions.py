@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import Paths, as_paths
+from openvmr.common.settings import checked
 from openvmr.formats.annotations import sheets
 from openvmr.formats.annotations.layouts import ABSENT, SHEET_HEADS, as_window, sheet_durations
 from openvmr.formats.annotations.moments import DurationOf, repair_windows
@@ -79,7 +80,7 @@ def suggest_label(label: str, labels: Iterable[str]) -> str:
 def read_known(source: str | Path | Iterable[str]) -> tuple[str, ...]:
     """Class names: those given, or those in a file, as a JSON list or one a line (numbered, as in THUMOS14, or not)."""
     if not isinstance(source, str | Path):
-        place, names = "The known classes", list(source)
+        place, names = "The known classes", checked(list, source, "`known`")
     elif _is_json(text := read_text(source), Path(source)):
         place, names = str(source), only_json(text, source, list, 'one JSON list of class names, like ["cut", "stir"]')
     else:
@@ -117,6 +118,7 @@ def read_actions(
         subset: videos for which the file names no subset always count.
         known, background: actions labelled as one of `background`, or of BACKGROUND but not `known`, are left out.
     """
+    subset, background = checked(str, subset, "`subset`"), checked(list[str], background, "`background`")
     files = [file for path in as_paths(paths) for file in _files(path)]
     videos: dict[str, ActionVideo] = {}
     for place, vid, actions, duration, own_subset in chain.from_iterable(map(_pieces, files)):

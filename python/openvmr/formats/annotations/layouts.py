@@ -22,7 +22,7 @@ from openvmr.formats.text import (
     read_text,
 )
 
-Window = tuple[float, float]
+Span = tuple[float, float]
 
 SHEET_HEADS = {
     "video": sheets.VIDEO_HEADS,
@@ -44,7 +44,7 @@ class Entry(NamedTuple):
     vid: str
     query: str
     duration: float | None
-    windows: list[Window] | None
+    windows: list[Span] | None
     in_sheet: bool = False
 
 
@@ -58,7 +58,7 @@ def read_entries(path: str | Path) -> Iterator[Entry]:
 
 
 def _entry(
-    place: str, qid: Any, vid: Any, query: Any, duration: Any, windows: list[Window] | None, *, in_sheet: bool = False
+    place: str, qid: Any, vid: Any, query: Any, duration: Any, windows: list[Span] | None, *, in_sheet: bool = False
 ) -> Entry:
     if not isinstance(query, str) or not (words := query.split()):
         raise ValueError(f"the sentence should be a text that is not empty, found {query!r:.60}")
@@ -73,7 +73,7 @@ def _entry(
     )
 
 
-def as_window(pair: Any, per_second: float = 1.0) -> Window:
+def as_window(pair: Any, per_second: float = 1.0) -> Span:
     if not isinstance(pair, list) or len(pair) != 2:
         raise ValueError(f"a window should be [start, end], found {pair!r:.60}")
     return as_time(pair[0], "a start", per_second), as_time(pair[1], "an end", per_second)
@@ -157,7 +157,7 @@ def _sheet(text: str, path: str | Path) -> Iterator[Entry]:
     seconds_in, durations = table.time_reader("start", "end"), sheet_durations(table)
     with located(path) as at:
         for at.place, qid, vid, start, end, sentence in table.rows("qid", "video", "start", "end", "sentence"):
-            windows: list[Window] | None
+            windows: list[Span] | None
             if not start and not end:
                 windows = None
             elif start.lower() in ABSENT and end.lower() in ("", *ABSENT):

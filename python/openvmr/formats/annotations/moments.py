@@ -13,7 +13,7 @@ from openvmr.common.atomic import write_text
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import Paths, as_paths
 from openvmr.formats.annotations import sheets
-from openvmr.formats.annotations.layouts import Window, note_duration, read_entries, sheet_durations
+from openvmr.formats.annotations.layouts import Span, note_duration, read_entries, sheet_durations
 from openvmr.formats.annotations.times import parse_time
 from openvmr.formats.text import as_video, collector_paused, located, only_json, read_text
 
@@ -35,7 +35,7 @@ class Annotation:
     vid: str
     query: str
     duration: float | None = None
-    windows: tuple[Window, ...] = ()
+    windows: tuple[Span, ...] = ()
     present: bool | None = None
     source: str = field(default="", compare=False)
     in_sheet: bool = field(default=False, compare=False)
@@ -77,8 +77,8 @@ def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, cli
 
 
 def repair_windows(
-    windows: Sequence[Window], duration: float | None, repairs: Counter[str], *, clip: bool = True
-) -> tuple[Window, ...]:
+    windows: Sequence[Span], duration: float | None, repairs: Counter[str], *, clip: bool = True
+) -> tuple[Span, ...]:
     """Clip to [0, duration] and drop what is then reversed or empty, counting each kind in `repairs`."""
     kept = []
     for window in windows:

@@ -17,8 +17,9 @@ from openvmr.common.atomic import atomic_write, write_json
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.ids import Ids, without_video_suffix
 from openvmr.common.paths import Paths, as_paths
+from openvmr.common.settings import checked
 from openvmr.formats.stores.arrays import ArraySource
-from openvmr.formats.text import as_object, as_positive, located, read_json
+from openvmr.formats.text import Positive, as_object, located, read_json
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +31,22 @@ LENGTH_SLACK = 2  # Rows by which joined stores may differ without a warning.
 
 @dataclass(frozen=True)
 class StoreInfo:
-    """What `store.json` says. Rows are `stride` seconds apart and `window` long, or with no stride, spread evenly."""
+    """What `store.json` says. Rows are `stride` seconds apart and `window` long, or with no stride, spread evenly.
 
-    stride: float | None = None
-    window: float | None = None
+    Several stores side by side are no one encoder's rows. They have no `encoder`, and `joined` holds each one's.
+    """
+
+    stride: Positive | None = None
+    window: Positive | None = None
     encoder: str | None = None
-    durations: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
+    durations: dict[str, Positive] = field(default_factory=dict, compare=False, repr=False)
+    joined: Sequence[str | None] = ()
+
+    @property
+    def origin(self) -> str:
+        """The encoders in order, in words, or nothing if none is known."""
+        names = self.joined or [self.encoder]
+        return " + ".join(name or "an unnamed encoder" for name in names) if any(names) else ""
 
 
 def _read_journal(folder: Path) -> dict[str, Any]:
@@ -58,12 +69,7 @@ def read_store_info(folder: Path) -> StoreInfo | None:
             raise ValueError(f"version {about['version']!r}, but this OpenVMR reads version {STORE_VERSION}")
         if "stride" not in about:
             raise ValueError('"stride" is missing: give the seconds between rows, or null if they are spread evenly')
-        stride, window = (None if about.get(k) is None else as_positive(about[k], k) for k in ("stride", "window"))
-        encoder = about.get("encoder")
-        if not isinstance(encoder, str | None):
-            raise ValueError(f"encoder should be a model's name, found {encoder!r}")
-        durations = as_object(about.get("durations") or {}) | journal
-        return StoreInfo(stride, window, encoder, {v: as_positive(s, f"duration {v!r}") for v, s in durations.items()})
+        return checked(StoreInfo, about | {"durations": as_object(about.get("durations") or {}) | journal})
 
 
 def _check_shapes(source: ArraySource, keys: Iterable[str], width: int | None) -> dict[str, tuple[int, ...]]:
@@ -83,10 +89,10 @@ def _folded(vid: str) -> str:
     return without_video_suffix(vid).casefold()
 
 
-def _resolve(source: ArraySource, ids: Sequence[str], find: Callable[[str], str | None], noun: str) -> list[str]:
-    keys = [find(name) for name in ids]
+def _resolve(source: ArraySource, ids: Sequence[Any], find: Callable[[str], str | None], noun: str) -> list[str]:
+    keys = [find(str(name)) for name in ids]
     if missing := [name for name, key in zip(ids, keys, strict=True) if key is None]:
-        twin = _folded(missing[0]) in map(_folded, source.keys)
+        twin = _folded(str(missing[0])) in map(_folded, source.keys)
         raise OpenVMRError(
             f"{len(missing)} of {len(ids)} {noun} have no features in {source.path}: {missing[:3]}. "
             f"Its keys look like {source.keys[:3]}."
@@ -110,17 +116,20 @@ class FeatureStore:
         self._sources = [ArraySource(path, names, required=bool(array)) for path in as_paths(paths)]
         self.paths = [source.path for source in self._sources]
         self.name = " + ".join(map(str, self.paths))
-        infos = [info for source in self._sources if (info := read_store_info(source.path))]
+        if not self.paths:
+            raise OpenVMRError("No feature store is named.")
+        stated = [read_store_info(path) for path in self.paths]
+        infos = [info for info in stated if info]
         if stride is None and len({info.stride for info in infos}) > 1:
             raise OpenVMRError(f"The stores {self.name} have different strides: {[info.stride for info in infos]}.")
         first = infos[0] if infos else StoreInfo()
-        with located(self.name):
-            stride = first.stride if stride is None else as_positive(stride, "the stride")
-            window = first.window if window is None else as_positive(window, "the window")
-            if window and not stride:
-                raise ValueError("a window needs a stride")
+        stride = checked(Positive | None, stride, "`stride`") or first.stride
+        window = checked(Positive | None, window, "`window`") or first.window
+        if window and not stride:
+            raise OpenVMRError(f"{self.name}: a window needs a stride.")
         durations = {vid: seconds for info in infos for vid, seconds in info.durations.items()}
-        self.info = StoreInfo(stride, window, first.encoder if len(self._sources) == 1 else None, durations)
+        joined = tuple(info.encoder if info else None for info in stated) if len(stated) > 1 else ()
+        self.info = StoreInfo(stride, window, None if joined else first.encoder, durations, joined)
         self.states_timing = bool(infos or stride)
         self._timed = Ids(durations)
 
@@ -144,12 +153,10 @@ class FeatureStore:
         return parts[0] if len(parts) == 1 else np.concatenate([part[:rows] for part in parts], axis=1)
 
     def require(self, trained: StoreInfo, *, same_stride: bool) -> None:
-        """Refuse an encoder or rate other than a model's. A store that states no timing takes the model's."""
-        encoder, stride = self.info.encoder, self.info.stride
-        if encoder and trained.encoder and encoder != trained.encoder:
-            raise OpenVMRError(
-                f"{self.name} holds features of {encoder}, but the model was trained on {trained.encoder}."
-            )
+        """Refuse encoders or a rate other than a model's. A store that states no timing takes the model's."""
+        origin, stride = self.info.origin, self.info.stride
+        if origin and trained.origin and origin != trained.origin:
+            raise OpenVMRError(f"{self.name} has features of {origin}, but the model was trained on {trained.origin}.")
         if not self.states_timing:
             self.info = replace(self.info, stride=trained.stride, window=trained.window)
         elif same_stride and stride != trained.stride:
@@ -189,7 +196,7 @@ class TextStore:
 
     def _keys(self, qids: Iterable[Any]) -> list[str]:
         find = self._source.ids.find
-        return _resolve(self._source, [str(qid) for qid in qids], lambda qid: find(f"qid{qid}") or find(qid), "queries")
+        return _resolve(self._source, list(qids), lambda qid: find(f"qid{qid}") or find(qid), "queries")
 
     def __getitem__(self, qid: int | str) -> np.ndarray:
         """(L, D) float32."""

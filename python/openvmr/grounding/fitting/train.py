@@ -32,7 +32,7 @@ from openvmr.grounding.videos import Clips, clip_cache
 from openvmr.training.batches import VideoCache
 from openvmr.training.loop import fit, seeded
 from openvmr.training.processes import on_first
-from openvmr.training.runs import fingerprint, open_run
+from openvmr.training.runs import data_digest, open_run
 from openvmr.untrained import load_matcher
 
 logger = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ def train(
         task = _grounding_task(model, chosen, clip_cache(store, timelines, spec.rows), timelines, learning, held_out)
         if not start:
             task.fit_inputs()
-        data = fingerprint([*train_rows, None, *val_rows, timelines, model.spec, outside, bool(start)])
+        data = data_digest([*train_rows, None, *val_rows, timelines, model.spec, outside, bool(start)])
         run.declare({**dataclasses.asdict(chosen), "data": data})
 
         familiar, sentences = learning.positives().texts, [row.query for row in learning.positives().rows]
