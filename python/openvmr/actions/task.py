@@ -38,11 +38,8 @@ class ActionTask:
         self.epoch, recipe = epoch, self.model.recipe
         steps = max(math.ceil(recipe.window_share * len(self.windows) / recipe.batch_size), FEWEST_STEPS)
         drawn = torch.randperm(len(self.windows))[: steps * recipe.batch_size].tolist()
-        stored = (
-            torch.float32.itemsize
-            * self.model.spec.feature_width
-            * sum(timeline.rows for timeline in self.timelines.values())
-        )
+        rows = sum(timeline.rows for timeline in self.timelines.values())
+        stored = rows * self.model.spec.feature_width * torch.float32.itemsize
         if stored > CACHE_BYTES:  # Work through random groups of videos that fit the cache, to read each video once.
             groups = torch.randint(math.ceil(2 * stored / CACHE_BYTES), (len(self.timelines),))
             group_of = dict(zip(self.timelines, groups.tolist(), strict=True))

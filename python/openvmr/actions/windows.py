@@ -49,7 +49,6 @@ def training_windows(
             inside = clipped[:, 1] - clipped[:, 0]
             kept = inside >= lengths / 2
             if (kept & (inside >= lengths - _SLACK)).any():
-                windows.append(
-                    TrainingWindow(vid, start, torch.tensor(clipped[kept]).float(), torch.tensor(labels[kept]))
-                )
+                own = torch.tensor(clipped[kept]).float(), torch.tensor(labels[kept])
+                windows.append(TrainingWindow(vid, start, *own))
     return windows

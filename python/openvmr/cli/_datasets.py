@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import openvmr
 from openvmr.common.errors import OpenVMRError
 
 
@@ -53,19 +52,16 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def open_store(args: argparse.Namespace) -> "openvmr.FeatureStore":
-    return openvmr.FeatureStore(args.features, array=args.array, stride=args.stride, window=args.window)
-
-
 def call(function: Callable[..., Any], args: argparse.Namespace, **others: Any) -> Any:
     """Call a library function with each option that is one of its parameters, the feature store and the settings."""
+    from openvmr.formats.stores.features import FeatureStore
     from openvmr.formats.text import read_json
 
     given = vars(args) | others
     if "set" in given:
         given["settings"] = (read_json(args.config) if args.config else {}) | dict(map(_assignment, args.set))
     if "stride" in given and args.features:
-        given["features"] = open_store(args)
+        given["features"] = FeatureStore(args.features, array=args.array, stride=args.stride, window=args.window)
     return function(**{name: given[name] for name in inspect.signature(function).parameters if name in given})
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 
+import openvmr
 from openvmr.cli import _datasets
 
 
@@ -15,9 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from openvmr.evaluation.predict import predict
-
-    options = {name: getattr(args, name) for name in ("model", "durations", "text_features", "device")}
-    predictions = predict(args.annotations, _datasets.open_store(args), args.out, top=args.top, **options)
-    print(f"Wrote {len(predictions)} predictions to {args.out}")
+    print(f"Wrote {len(_datasets.call(openvmr.predict, args))} predictions to {args.out}")
     return 0

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from numbers import Integral
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 from openvmr.common.errors import OpenVMRError
@@ -108,20 +109,16 @@ def read_json(path: str | Path) -> dict[str, Any]:
     return only_json(read_text(path), path)
 
 
-class located:
+@contextmanager
+def located(place: str | Path) -> Iterator[SimpleNamespace]:
     """Turns what goes wrong while taking a record apart into an error that names `place`, which a loop may move."""
-
-    def __init__(self, place: str | Path) -> None:
-        self.place = str(place)
-
-    def __enter__(self) -> "located":
-        return self
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if isinstance(error, KeyError):
-            raise OpenVMRError(f"{self.place}: the field {error} is missing.") from None
-        if isinstance(error, ValueError | OverflowError | RecursionError):
-            raise OpenVMRError(f"{self.place}: {str(error).removesuffix('.')}.") from None
+    at = SimpleNamespace(place=str(place))
+    try:
+        yield at
+    except KeyError as error:
+        raise OpenVMRError(f"{at.place}: the field {error} is missing.") from None
+    except (ValueError, OverflowError, RecursionError) as error:
+        raise OpenVMRError(f"{at.place}: {str(error).removesuffix('.')}.") from None
 
 
 def as_object(value: Any) -> dict[str, Any]:

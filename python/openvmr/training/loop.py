@@ -6,7 +6,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -60,18 +60,6 @@ def seeded(*numbers: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
         torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
         yield
-
-
-@contextmanager
-def _repeatable(device: torch.device) -> Iterator[None]:
-    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
-    if device.type == "cuda" and not before[0]:
-        torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        yield
-    finally:
-        if device.type == "cuda":
-            torch.use_deterministic_algorithms(before[0], warn_only=before[1])
 
 
 class _Trainer:
@@ -185,7 +173,10 @@ def fit(
         trainer.restore(*state)
     elif start_margin is not None:
         trainer.history.append({"epoch": 0, **trainer.validate(0, start_margin)})
-    with _repeatable(run.device):
+    with ExitStack() as on_exit:
+        if run.device.type == "cuda" and not torch.are_deterministic_algorithms_enabled():
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            on_exit.callback(torch.use_deterministic_algorithms, False)
         while not trainer.finished():
             epoch, began = 1 + (trainer.history[-1]["epoch"] if trainer.history else 0), time.perf_counter()
             figures = trainer.train_epoch(epoch, stage) | trainer.validate(epoch)

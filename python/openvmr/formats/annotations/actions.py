@@ -124,10 +124,11 @@ def read_actions(
     for place, vid, actions, duration, own_subset in chain.from_iterable(map(_pieces, files)):
         video = videos.get(vid) or videos.setdefault(vid, ActionVideo())
         video.actions += actions
-        if duration:
-            video.duration = _agreed(place, "duration", vid, video.duration, duration)
-        if own_subset:
-            video.subset = _agreed(place, "subset", vid, video.subset, own_subset)
+        for name, now in (("duration", duration), ("subset", own_subset)):
+            if now and (before := getattr(video, name)) != now:
+                if before:
+                    raise OpenVMRError(f"{place}: the {name} of {vid!r} is {now!r} here, but {before!r} before.")
+                setattr(video, name, now)
     named = ", ".join(map(str, as_paths(paths)))
     if not videos:
         raise OpenVMRError(f"{named} holds no annotations.")
@@ -149,12 +150,6 @@ def clip_actions(videos: dict[str, ActionVideo], duration_of: DurationOf) -> Non
         video.actions = [Action(label, *window) for label, windows in kept for window in windows]
     for kind, count in repairs.items():
         logger.warning("%d %s.", count, kind)
-
-
-def _agreed(place: str, name: str, vid: str, before: Any, now: Any) -> Any:
-    if before and before != now:
-        raise OpenVMRError(f"{place}: the {name} of {vid!r} is {now!r} here, but {before!r} before.")
-    return now
 
 
 def _in_subset(videos: dict[str, ActionVideo], subset: str, named: str) -> dict[str, ActionVideo]:

@@ -9,13 +9,10 @@ from typing import Any, NamedTuple
 from openvmr.formats.annotations import sheets
 from openvmr.formats.text import (
     as_flag,
-    as_id,
     as_list,
     as_object,
     as_positive,
     as_time,
-    as_unicode,
-    as_video,
     json_records,
     located,
     numbered_lines,
@@ -37,13 +34,13 @@ _CHARADES_LINE = re.compile(r"^[^\s,;]+[ \t]+[-\d.]+[ \t]+[-\d.]+[ \t]*##", flag
 
 
 class Entry(NamedTuple):
-    """One row as written. `windows` is empty for a negative and None for an unlabelled row."""
+    """One row as written; only its times are checked. `windows` is empty for a negative and None if unlabelled."""
 
     place: str
-    qid: int | str | None
-    vid: str
-    query: str
-    duration: float | None
+    qid: Any
+    vid: Any
+    query: Any
+    duration: Any
     windows: list[Span] | None
     in_sheet: bool = False
 
@@ -55,22 +52,6 @@ def read_entries(path: str | Path) -> Iterator[Entry]:
     if re.match(r"\s*(\{|\[\s*[{\]])", text) or Path(path).suffix.lower() in (".json", ".jsonl"):
         return _json(text, path)
     return _charades(text, path) if _CHARADES_LINE.search(text[:2000]) else _sheet(text, path)
-
-
-def _entry(
-    place: str, qid: Any, vid: Any, query: Any, duration: Any, windows: list[Span] | None, *, in_sheet: bool = False
-) -> Entry:
-    if not isinstance(query, str) or not (words := query.split()):
-        raise ValueError(f"the sentence should be a text that is not empty, found {query!r:.60}")
-    return Entry(
-        place,
-        None if qid is None else as_id(qid, "qid"),
-        as_video(vid),
-        as_unicode(" ".join(words), "the sentence"),
-        None if duration is None else as_positive(duration, "the duration"),
-        windows,
-        in_sheet,
-    )
 
 
 def as_window(pair: Any, per_second: float = 1.0) -> Span:
@@ -99,7 +80,7 @@ def _record(place: str, record: dict[str, Any]) -> Entry:
     windows = None if written is None else [as_window(pair) for pair in as_list(written, "relevant_windows")]
     if as_flag(record.get("no_answer"), "no_answer") or windows == [(0.0, 0.0)]:
         windows = []
-    return _entry(place, record.get("qid"), record["vid"], record["query"], record.get("duration"), windows)
+    return Entry(place, record.get("qid"), record["vid"], record["query"], record.get("duration"), windows)
 
 
 def _video(place: str, vid: str, video: dict[str, Any]) -> list[Entry]:
@@ -115,23 +96,22 @@ def _video(place: str, vid: str, video: dict[str, Any]) -> list[Entry]:
     if len(sentences) != len(times):
         raise ValueError(f"{len(sentences)} sentences but {len(times)} timestamps")
     pairs = zip(sentences, times, strict=True)
-    return [_entry(place, None, vid, sentence, duration, [as_window(pair, per_second)]) for sentence, pair in pairs]
+    return [Entry(place, None, vid, sentence, duration, [as_window(pair, per_second)]) for sentence, pair in pairs]
 
 
 def _charades_rf(place: str, vid: str, duration: Any, item: dict[str, Any]) -> Entry:
     windows = [] if as_flag(item.get("no_answer"), "no_answer") else [as_window(item["timestamp"])]
-    return _entry(place, item.get("id"), vid, item["sentence"], duration, windows)
+    return Entry(place, item.get("id"), vid, item["sentence"], duration, windows)
 
 
 def _charades(text: str, path: str | Path) -> Iterator[Entry]:
-    file = str(path)
-    with located(file) as at:
+    with located(path) as at:
         for number, line in numbered_lines(text):
-            at.place = f"{file}, line {number}"
+            at.place = f"{path}, line {number}"
             head, mark, sentence = line.partition("##")
             if not mark or len(fields := head.rsplit(maxsplit=2)) != 3:
                 raise ValueError(f"expected 'VIDEO START END##sentence', found {line!r:.60}")
-            yield _entry(at.place, None, fields[0], sentence, None, [as_window(fields[1:])])
+            yield Entry(at.place, None, fields[0], sentence, None, [as_window(fields[1:])])
 
 
 def sheet_durations(table: sheets.Table) -> dict[str, float]:
@@ -164,4 +144,4 @@ def _sheet(text: str, path: str | Path) -> Iterator[Entry]:
                 windows = []
             else:
                 windows = [(seconds_in(start), seconds_in(end))]
-            yield _entry(at.place, qid or None, vid, sentence, durations.get(vid), windows, in_sheet=True)
+            yield Entry(at.place, qid or None, vid, sentence, durations.get(vid), windows, in_sheet=True)

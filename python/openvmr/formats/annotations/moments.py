@@ -15,7 +15,16 @@ from openvmr.common.paths import Paths, as_paths
 from openvmr.formats.annotations import sheets
 from openvmr.formats.annotations.layouts import Span, note_duration, read_entries, sheet_durations
 from openvmr.formats.annotations.times import parse_time
-from openvmr.formats.text import as_video, collector_paused, located, only_json, read_text
+from openvmr.formats.text import (
+    as_id,
+    as_positive,
+    as_unicode,
+    as_video,
+    collector_paused,
+    located,
+    only_json,
+    read_text,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -55,18 +64,19 @@ def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, cli
     """
     rows: list[Annotation] = []
     seen: dict[tuple[str, str], tuple[Any, ...]] = {}
-    find_duration = cache(duration_of) if duration_of else None
+    find_duration = cache(duration_of or (lambda _: None))
     for path in as_paths(paths):
         before, source, repairs = len(rows), str(path), Counter[str]()
-        for place, qid, vid, query, duration, written, in_sheet in read_entries(path):
-            qid = len(rows) if qid is None else qid
-            duration = duration or (find_duration(vid) if find_duration else None)
-            said = (place, query, duration, written and tuple(written))
-            if (first := seen.setdefault((str(qid), vid), said)) is not said and first[1:] != said[1:]:
-                raise OpenVMRError(f"{place}: qid {qid!r} of video {vid!r} has other contents at {first[0]}.")
-            windows = repair_windows(written or (), duration, repairs, clip=clip)
-            present = None if written is None else bool(written)
-            rows.append(Annotation(qid, vid, query, duration, windows, present, source, in_sheet))
+        with located(path) as at:
+            for at.place, qid, vid, query, duration, written, in_sheet in read_entries(path):
+                qid, vid, query = len(rows) if qid is None else as_id(qid, "qid"), as_video(vid), _as_sentence(query)
+                duration = find_duration(vid) if duration is None else as_positive(duration, "the duration")
+                said = (at.place, query, duration, written and tuple(written))
+                if (first := seen.setdefault((str(qid), vid), said)) is not said and first[1:] != said[1:]:
+                    raise ValueError(f"qid {qid!r} of video {vid!r} has other contents at {first[0]}")
+                windows = repair_windows(written or (), duration, repairs, clip=clip)
+                present = None if written is None else bool(written)
+                rows.append(Annotation(qid, vid, query, duration, windows, present, source, in_sheet))
         if len(rows) == before:
             raise OpenVMRError(f"{path} holds no annotations.")
         if 0 < (unlabelled := sum(row.present is None for row in rows[before:])) < len(rows) - before:
@@ -74,6 +84,12 @@ def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, cli
         if repairs:
             logger.warning("%s: %s.", path, "; ".join(f"{kind}: {count}" for kind, count in repairs.items()))
     return rows
+
+
+def _as_sentence(query: Any) -> str:
+    if not isinstance(query, str) or not (words := query.split()):
+        raise ValueError(f"the sentence should be a text that is not empty, found {query!r:.60}")
+    return as_unicode(" ".join(words), "the sentence")
 
 
 def repair_windows(
