@@ -57,8 +57,8 @@ def predict(
         scorer = UntrainedScorer(load_encoder(store.info.encoder, device))
     else:
         raise OpenVMRError(
-            f"Without --model, {store.name} must name its encoder in store.json, as a store from `openvmr extract` "
-            f"does, and no --text-features are read."
+            f"Without a `model`, {store.name} must name its encoder in store.json, as a store from `openvmr extract` "
+            f"does, and no `text_features` are read."
         )
     (rows,), timelines, _ = load_splits([annotations], store, durations, scorer.check(store))
     logger.info("Feature rows are %s.", describe_timing(store.info.stride, store.info.window))

@@ -11,7 +11,7 @@ from openvmr.cli import main
 from openvmr.common.errors import OpenVMRError
 
 PACKAGE = Path(openvmr.__file__).parent
-NOT_CHECKED = ("cli", "grounding", "evaluation/predict.py")
+NOT_CHECKED = ("cli", "grounding")
 
 
 def test_no_message_of_the_library_names_an_option():
