@@ -17,7 +17,8 @@ from openvmr.formats.annotations.moments import Annotation, read_annotations
 from openvmr.grounding.fitting.examples import split_off
 from openvmr.grounding.fitting.familiarity import count_token_pairs, fit_familiarity
 from openvmr.grounding.model import make_familiarity
-from openvmr.grounding.recipes import Recipe, make_recipe
+from openvmr.grounding.networks.base import ModelSettings
+from openvmr.grounding.recipes import make_recipe
 from openvmr.grounding.text import TextSource
 from openvmr.metrics.baselines import mahalanobis_scores, word_frequency_scores
 from openvmr.metrics.ranking import auroc
@@ -44,7 +45,7 @@ def positives(file: Path) -> Rows:
 
 
 @torch.no_grad()
-def score(train: Rows, val: Rows, rows: Rows, recipe: Recipe, folder: Path) -> dict[str, np.ndarray]:
+def score(train: Rows, val: Rows, rows: Rows, recipe: ModelSettings, folder: Path) -> dict[str, np.ndarray]:
     source, sentences = TextSource("sentence", recipe.text_encoder), [row.query for row in train]
     learnt, held_out, asked = (source.of_rows(part) for part in (train, val, rows))
     with open_run(folder, torch.device("cpu"), resume=True) as run, seeded(recipe.seed), torch.enable_grad():
@@ -61,7 +62,7 @@ def score(train: Rows, val: Rows, rows: Rows, recipe: Recipe, folder: Path) -> d
 
 
 def measure(
-    train: Rows, val: Rows, test: Rows, others: dict[str, Rows], recipe: Recipe, folder: Path
+    train: Rows, val: Rows, test: Rows, others: dict[str, Rows], recipe: ModelSettings, folder: Path
 ) -> dict[str, Figures]:
     rows = test + [row for part in others.values() for row in part]
     source = np.array(["own"] * len(test) + [name for name, part in others.items() for _ in part])
@@ -92,7 +93,7 @@ def main() -> None:
     encode_each_sentence_once()
     others = {name: positives(file) for name, file in sample_others(args.annotations, args.out, TEST_FILES).items()}
 
-    def run(name: str, splits: list[Rows], others: dict[str, Rows], recipe: Recipe) -> dict[str, Figures]:
+    def run(name: str, splits: list[Rows], others: dict[str, Rows], recipe: ModelSettings) -> dict[str, Figures]:
         return remembered(args.out / f"{name}.json", partial(measure, *splits, others, recipe, args.out / name))
 
     train, test = (
@@ -100,7 +101,7 @@ def main() -> None:
     )
     two = {name: rows for name, rows in others.items() if name != "Charades-STA"}
     runs = [
-        run(f"charades-{seed}", [*split_off(train, seed), test], two, make_recipe(changes={"seed": seed}))
+        run(f"charades-{seed}", [*split_off(train, seed), test], two, make_recipe(changes={"seed": seed})[1])
         for seed in SEEDS
     ]
     columns = [*two, "all", "all, no repeats", "own rejected", "others rejected"]
@@ -109,7 +110,7 @@ def main() -> None:
     splits = [positives(args.uca / f"{split}.jsonl") for split in ("train", "val", "test")]
     table = {}
     for name, changes in ABLATIONS.items():
-        figures = run(f"boundary-{name.replace(' ', '')}", splits, others, make_recipe("paper", changes=changes))
+        figures = run(f"boundary-{name.replace(' ', '')}", splits, others, make_recipe("paper", changes=changes)[1])
         table[name] = [figures["familiarity"]]
     print_table("UCA, seed 0", table, [*others, "all", "own rejected", "others rejected"])
 

@@ -16,8 +16,8 @@ import torch
 import openvmr_ext
 from openvmr.common.timeline import Timeline
 from openvmr.encoders.sentences import load_sentence_encoder
-from openvmr.grounding.config import ModelSpec
 from openvmr.grounding.model import TrainedModel
+from openvmr.grounding.networks.base import ModelSpec
 from openvmr.grounding.recipes import make_recipe
 from openvmr.grounding.scorer import TrainedScorer
 from openvmr.indexing.tracks import Footage
@@ -33,12 +33,12 @@ def random_sentences(count: int) -> list[str]:
 
 
 def random_scorer(name: str, device: str) -> TrainedScorer:
-    recipe = make_recipe(name, "tacos")
+    _, recipe = make_recipe(name, "tacos")
     encoder = load_sentence_encoder(recipe.text_encoder)
     spec = ModelSpec(
         WIDTH, "sentence", 384, 384, ROWS, (4, 10, 25, 70), 2.0, None, None, SECONDS, token_pairs=int(recipe.wording)
     )
-    model = TrainedModel(recipe, spec).eval().requires_grad_(False)
+    model = TrainedModel(name, recipe, spec).eval().requires_grad_(False)
     model.calibrated.fill_(True)
     if model.familiarity.wording:
         model.familiarity.wording.fit(

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from openvmr.evaluation.predict import predict as predict
     from openvmr.formats.stores.features import FeatureStore as FeatureStore
     from openvmr.grounding.fitting.train import train as train
+    from openvmr.grounding.networks.base import Network as Network
+    from openvmr.grounding.networks.base import Proposals as Proposals
+    from openvmr.grounding.recipes import register_network as register_network
     from openvmr.indexing.ahead import extract as extract
     from openvmr.indexing.ahead import index as index
     from openvmr.search.answer import Answer as Answer
@@ -37,6 +40,8 @@ _NAMES = {
     "evaluation.predict": "predict",
     "formats.stores.features": "FeatureStore",
     "grounding.fitting.train": "train",
+    "grounding.networks.base": "Network Proposals",
+    "grounding.recipes": "register_network",
     "indexing.ahead": "extract index",
     "search.answer": "Answer Moment",
     "search.api": "find",

@@ -46,7 +46,7 @@ def files(colours, colour_video, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(uvicorn.Server, "run", lambda *_: None)
     monkeypatch.setitem(encoder._registered, "google/siglip-base-patch16-224", colours)
-    for defaults in (*recipes.RECIPES.values(), action_recipes._SCHEDULE):
+    for defaults in (*(network.defaults for network in recipes.NETWORKS.values()), action_recipes._SCHEDULE):
         monkeypatch.setitem(defaults, "epochs", 1)
 
     rows, records, database = ["video,start,end,sentence,label"], [], {}

@@ -15,7 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _datasets.add_store(parser)
     _datasets.add_text_features(parser)
     _datasets.add_run(parser)
-    parser.add_argument("--recipe", default="default", help="default, or paper for the method as published")
+    parser.add_argument(
+        "--recipe", default="default", help="default, paper (the method as published) or a registered name"
+    )
     parser.add_argument("--preset", help="the paper's sizes for charades, tacos or activitynet")
     parser.add_argument("--word-vectors", metavar="FILE", help="in GloVe's text format, for the paper recipe")
     parser.add_argument("--unfamiliar", metavar="FILE", help="sentences of kinds to reject, one a line")

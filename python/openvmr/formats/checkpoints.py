@@ -37,11 +37,13 @@ def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         raise OpenVMRError(f"{path} is damaged: {error}") from None
 
 
-def _check(about: dict[str, Any], kind: str, path: Path) -> None:
+def _check(about: dict[str, Any], kind: str, path: Path, newest: int = VERSION) -> None:
     if about.get("kind") != kind:
         raise OpenVMRError(f"{path} holds {about.get('kind')!r}, expected {kind!r}.")
-    if about.get("version") != VERSION:
-        raise OpenVMRError(f"{path} has version {about.get('version')!r}, but this OpenVMR reads version {VERSION}.")
+    if about.get("version") not in range(1, newest + 1):
+        raise OpenVMRError(
+            f"{path} has version {about.get('version')!r}, but this OpenVMR reads up to {newest}."
+        )
 
 
 def save_model(folder: str | Path, kind: str, about: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
@@ -50,12 +52,12 @@ def save_model(folder: str | Path, kind: str, about: Mapping[str, Any], weights:
     write_json(Path(folder, MODEL_FILE), {"kind": kind, "version": VERSION, **about})
 
 
-def load_model(folder: str | Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def load_model(folder: str | Path, kind: str, newest: int = VERSION) -> tuple[dict[str, Any], dict[str, Tensor]]:
     file = Path(folder, MODEL_FILE)
     if not file.is_file():
         raise OpenVMRError(f"{folder} is not the folder of a finished model: it has no {MODEL_FILE}.")
     about = read_json(file)
-    _check(about, kind, file)
+    _check(about, kind, file, newest)
     return about, _read(Path(folder, WEIGHTS_FILE))[0]
 
 

@@ -9,10 +9,13 @@ from torch import Tensor, nn
 from openvmr.grounding.queries import Text
 from openvmr_ext import CouplingFlow
 
-_SHRINKAGE = 0.1
+_SHRINKAGE = 0.1  # The least share of the mean variance that is added in every direction.
 _VOCABULARY = 1 << 20  # Above every token id, so that a pair of ids is one number.
 _SHARES = (1.0, 2.0)  # Of the flow and the wording in the familiarity, each in its own deviations.
 _UNSEEN = 0.03  # The share of tokens expected to come from the language at large.
+_ZIPF_SHARE, _ZIPF_OFFSET = 0.1, 3.7  # Zipf and Mandelbrot's law: a word's frequency is share / (rank + offset).
+_FEW_MARGIN = 20  # Deviations, divided by the number of held-out sentences, when they are too few for a percentile.
+_TOO_FEW, _BENEFIT_OF_DOUBT = 5, 4.0  # With fewer held-out sentences, any sentence is this familiar.
 
 
 class SentenceFlow(nn.Module):
@@ -92,9 +95,9 @@ class Wording(nn.Module):
         before, after = pairs // _VOCABULARY, pairs % _VOCABULARY
         at = torch.searchsorted(self.pairs, pairs).clamp(max=len(self.pairs) - 1)
         seen = self.counts[at] * (self.pairs[at] == pairs)
-        general = 0.1 / ((after - self.commonest).clamp(min=0) + 3.7)
-        alone = (1 - _UNSEEN) * totals[after.clamp(max=len(totals) - 1), 2] + _UNSEEN * general
-        followed, kinds, _ = totals[before.clamp(max=len(totals) - 1)].T
+        general = _ZIPF_SHARE / ((after - self.commonest).clamp(min=0) + _ZIPF_OFFSET)
+        (followed, kinds, _), (_, _, share) = (totals[ids.clamp(max=len(totals) - 1)].T for ids in (before, after))
+        alone = (1 - _UNSEEN) * share + _UNSEEN * general
         ratios = ((seen + (kinds + 1) * alone) / (followed + kinds + 1) / general).log()
         parts = ratios.split([len(tokens) - 1 for tokens in sentences])
         return torch.stack([part.sum() / math.sqrt(max(len(part), 1)) for part in parts])
@@ -130,11 +133,11 @@ class Familiarity(nn.Module):
         self.weights /= (parts @ self.weights).std(correction=0).clamp(min=1.0)
         scores = (parts @ self.weights).sort().values
         below = int(percentile / 100 * (len(scores) + 1))
-        margin = 20 / len(scores) if percentile and not below else 0.0
+        margin = _FEW_MARGIN / len(scores) if percentile and not below else 0.0
         self.boundary.copy_(scores[min(max(below, 1), len(scores)) - 1] - margin)
-        if len(scores) < 5:  # Their deviation says nothing.
+        if len(scores) < _TOO_FEW:  # Their deviation says nothing.
             self.weights.zero_()
-            self.boundary.fill_(-4.0)
+            self.boundary.fill_(-_BENEFIT_OF_DOUBT)
 
     def forward(self, texts: Sequence[Text]) -> Tensor:
         return self.parts(texts) @ self.weights - self.boundary

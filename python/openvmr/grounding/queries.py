@@ -1,7 +1,7 @@
 """Sentences as the model reads them, one at a time and in batches."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,8 +9,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from openvmr.formats.annotations.moments import Annotation
 
-NEAR_DUPLICATE = 0.75
-DRAWS = 16
+TextKind = Literal["sentence", "paired", "features"]
+NEAR_DUPLICATE = 0.75  # The cosine from which two sentences are taken to say the same.
+DRAWS = 16  # Sentences tried for each negative.
 
 
 class Text(NamedTuple):
@@ -29,20 +30,18 @@ class Text(NamedTuple):
     tokens: Tensor | None = None
 
 
-class Prior(NamedTuple):
-    """What the untrained search made of one sentence in one video. A batch has a leading axis on each.
+class Example(NamedTuple):
+    """A sentence and a video of `rows` model rows. `labels` is (G, 2) in those rows; for a negative, [[0, 0]]."""
 
-    Attributes:
-        rows: (T,) each row's match.
-        spans: (K, 2) its windows, in rows. Padding is [0, 0].
-        logits: (K,) their scores.
-        presence: the logit that the sentence is there.
-    """
+    vid: str
+    rows: int
+    text: Text
+    labels: Tensor
+    prior: tuple[Tensor, ...] | None = None
 
-    rows: Tensor
-    spans: Tensor
-    logits: Tensor
-    presence: Tensor
+    @property
+    def present(self) -> bool:
+        return bool(self.labels.any())
 
 
 class Queries(NamedTuple):
@@ -53,13 +52,13 @@ class Queries(NamedTuple):
     word_counts: Tensor
     words: Tensor | None
     word_lengths: Tensor | None
-    prior: Prior | None
+    prior: Any  # The named tuples of the network's shortlister, joined; or None.
 
 
 def join_queries(
-    texts: Sequence[Text], video: Sequence[int], priors: Sequence[Prior], *, words: bool, device: torch.device
+    texts: Sequence[Text], video: Sequence[int], priors: Sequence[Any], *, words: bool, device: torch.device
 ) -> Queries:
-    """`priors` is empty for a model that does not start from the untrained search."""
+    """There is a prior for each text, all None if the network has no shortlister."""
 
     def padded(parts: Sequence[Tensor]) -> Tensor:
         return (pad_sequence(list(parts), batch_first=True) if parts[0].dim() else torch.stack(list(parts))).to(device)
@@ -71,7 +70,7 @@ def join_queries(
         torch.tensor([text.word_count for text in texts], device=device),
         padded(vectors) if vectors else None,
         torch.tensor([len(part) for part in vectors]) if vectors else None,
-        Prior(*map(padded, zip(*priors, strict=True))) if priors else None,
+        priors[0]._make(map(padded, zip(*priors, strict=True))) if any(priors) else None,
     )
 
 

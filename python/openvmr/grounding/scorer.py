@@ -15,9 +15,9 @@ from openvmr.common.errors import OpenVMRError
 from openvmr.common.timeline import Timeline
 from openvmr.encoders.paired import load_encoder
 from openvmr.formats.stores.features import FeatureStore, TextStore
-from openvmr.grounding.model import PRIOR_WINDOWS, TrainedModel, prior_of
-from openvmr.grounding.networks.network import EncodedClips
-from openvmr.grounding.queries import Prior, Text, join_queries
+from openvmr.grounding.model import TrainedModel
+from openvmr.grounding.networks.base import EncodedClips
+from openvmr.grounding.queries import Text, join_queries
 from openvmr.grounding.videos import make_clip
 from openvmr.indexing.frames import FrameTrack
 from openvmr.indexing.tracks import Footage
@@ -27,6 +27,7 @@ from openvmr_ext import temporal_nms
 UNFAMILIAR = "unfamiliar kind of query"
 
 _STRETCH = 1.5  # A video this much longer than any in training is searched in pieces.
+_LOGIT, _VIDEO = 2, 3  # The columns of a found window, after its start and end.
 _BATCH_ROWS = 4096  # Questions times rows: more would fall out of the CPU's cache.
 
 
@@ -40,11 +41,11 @@ class _Piece(NamedTuple):
 
 
 class _Question(NamedTuple):
-    """The `text`-th sentence asked of a piece, with the untrained search's answer if the model builds on that."""
+    """The `text`-th sentence asked of a piece, with what the network's shortlister made of it, if it has one."""
 
     piece: _Piece
     text: int
-    prior: Prior | None
+    prior: tuple[Tensor, ...] | None
 
 
 class TrainedScorer:
@@ -83,15 +84,12 @@ class TrainedScorer:
 
 
 class TrainedSearcher:
-    """A paired model rescores the videos in which the untrained search found something.
-
-    Any other reads a video as a whole, or, if it is much longer than those it was trained on, in overlapping pieces.
-    """
+    """Reads a video as a whole, or, if it is much longer than those of training, in overlapping pieces."""
 
     def __init__(self, scorer: TrainedScorer, videos: Sequence[Tensor], timelines: Sequence[Timeline]) -> None:
         self._model, self._texts, self._videos, self._timelines = scorer.model, scorer.texts_of, videos, timelines
         self._offsets = [0, *itertools.accumulate(map(len, videos))]
-        self._reel = self._model.matcher.prepare(videos) if self._model.matcher else None
+        self._shortlister = self._model.network.shortlister(videos)
         self._pieces = [piece for video in range(len(videos)) for piece in self._cut(video)]
         self._chances = (len(self._pieces) + len(videos)) / 2  # Pieces overlap by half.
         self._encoded: dict[_Piece, EncodedClips] = {}
@@ -99,7 +97,7 @@ class TrainedSearcher:
     def _cut(self, video: int) -> list[_Piece]:
         spec, timeline, rows = self._model.spec, self._timelines[video], len(self._videos[video])
         size, seconds = rows, timeline.duration
-        if spec.rows and seconds > _STRETCH * spec.longest:
+        if spec.rows and self._shortlister is None and seconds > _STRETCH * spec.longest:
             size = min(size, max(math.ceil(spec.longest / timeline.step), spec.rows // 2, 2))
             seconds = min(seconds, size * timeline.step)
         firsts = np.linspace(0, rows - size, math.ceil(2 * (rows - size) / size) + 1)
@@ -117,14 +115,11 @@ class TrainedSearcher:
         return [self._ranking(own, familiarity, row_scores, top) for own, familiarity, (_, row_scores) in parts]
 
     def _shortlist(self, index: int, text: Text, top: int) -> tuple[list[_Question], Tensor | None]:
-        """The pieces to ask, and the untrained search's scores of the rows if there is one."""
-        if self._model.matcher is None or self._reel is None:
+        """The pieces to ask, and the shortlister's scores of the rows if there is one."""
+        if self._shortlister is None:
             return [_Question(piece, index, None) for piece in self._pieces], None
-        match = self._model.matcher.match(self._reel, text.vector, max(top, PRIOR_WINDOWS))
-        return [
-            _Question(self._pieces[video], index, prior_of(match, video, slice(*self._offsets[video : video + 2])))
-            for video in match.video.unique().tolist()
-        ], match.row_scores
+        priors, row_scores = self._shortlister(text, top)
+        return [_Question(self._pieces[video], index, prior) for video, prior in priors.items()], row_scores
 
     def _batches(self, questions: Sequence[_Question]) -> Iterator[list[_Question]]:
         """Pieces with as many rows go together, so that none is padded."""
@@ -147,25 +142,20 @@ class TrainedSearcher:
         model = self._model
         places = {piece: place for place, piece in enumerate(dict.fromkeys(question.piece for question in batch))}
         clips = EncodedClips.join([self._encode(piece) for piece in places])
-        queries = join_queries(
-            [texts[question.text] for question in batch],
-            [places[question.piece] for question in batch],
-            [question.prior for question in batch if question.prior is not None],
-            words=model.settings.word_gru,
-            device=model.device,
-        )
-        located = model.locate(model.network.ground(clips, queries), queries, clips.lengths, top)
+        asked, where, priors = zip(*((texts[text], places[piece], prior) for piece, text, prior in batch), strict=True)
+        queries = join_queries(asked, where, priors, words=model.network.reads_words, device=model.device)
+        spans, logits, evidence = model.network.locate(clips, queries, top)
         pieces = torch.tensor([question.piece for question in batch], dtype=torch.float64)
         video, first, rows, _ = pieces.T[..., None, None]
-        spans = first + located.spans.cpu().double() * rows / clips.rows.shape[1]
-        logits = located.logits.cpu().double()[..., None]
-        return torch.cat([spans, logits, video.expand_as(logits)], 2), located.evidence
+        spans = first + spans.cpu().double() * rows / clips.rows.shape[1]
+        logits = logits.cpu().double()[..., None]
+        return torch.cat([spans, logits, video.expand_as(logits)], 2), evidence
 
     def _ranking(
         self, answers: Sequence[tuple[Tensor, Tensor]], familiarity: Tensor, row_scores: Tensor | None, top: int
     ) -> Ranking:
         found = torch.cat([windows for windows, _ in answers])
-        found = found[found[:, 2].isfinite()]
+        found = found[found[:, _LOGIT].isfinite()]
         each = self._model.probability(torch.stack([evidence for _, evidence in answers]), familiarity, self._chances)
         return Ranking(
             [self._window(*window) for window in self._merge(found, top)],
@@ -179,20 +169,20 @@ class TrainedSearcher:
         """The best of (N, 4) start, end, logit and video; pieces that overlap find the same moments."""
         if len(self._pieces) == 1:
             return found.tolist()
-        spans, logits, videos = found[None, :, :2], found[None, :, 2], found[None, :, 3].long()
+        spans, logits, videos = found[None, :, :_LOGIT], found[None, :, _LOGIT], found[None, :, _VIDEO].long()
         picks = temporal_nms(spans, logits, self._model.settings.nms, min(top, len(found)), labels=videos)[0]
         return found[picks[picks >= 0]].tolist()
 
     def _window(self, first: float, end: float, logit: float, video: float) -> Window:
         timeline = self._timelines[int(video)]
         start, stop = timeline.to_seconds(np.array([first, end])).tolist()
-        score = (1 + math.tanh(logit / 2)) / 2
-        return Window(int(video), min(start, max(stop - timeline.step / 100, 0.0)), stop, score)
+        start = min(start, max(stop - timeline.step / 100, 0.0))  # Never empty, even if cut at the video's end.
+        return Window(int(video), start, stop, (1 + math.tanh(logit / 2)) / 2)  # The sigmoid, without overflow.
 
     def _paint(self, found: Tensor) -> Tensor:
         """Each row's score is that of the best window over it."""
         scores = np.zeros(self._offsets[-1], dtype=np.float32)
-        for (first, end, _, video), score in zip(found.tolist(), found[:, 2].sigmoid().tolist(), strict=True):
+        for (first, end, _, video), score in zip(found.tolist(), found[:, _LOGIT].sigmoid().tolist(), strict=True):
             offset = self._offsets[int(video)]
             rows = scores[offset + int(first) : offset + math.ceil(end - 1e-6)]
             np.maximum(rows, score, out=rows)

@@ -14,8 +14,7 @@ from openvmr.encoders.paired import load_encoder
 from openvmr.encoders.sentences import load_sentence_encoder
 from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.stores.features import TextStore
-from openvmr.grounding.config import TextKind
-from openvmr.grounding.queries import Text
+from openvmr.grounding.queries import Text, TextKind
 from openvmr.scoring import Query
 
 MOST_WORDS = 256
@@ -62,7 +61,7 @@ class TextSource:
 
     def of_sentences(self, sentences: Sequence[str]) -> list[Text]:
         if self.kind == "features":
-            raise OpenVMRError("This model was trained on precomputed text features. Pass them as --text-features.")
+            raise OpenVMRError("This model was trained on precomputed text features. Pass them as `text_features`.")
         distinct = list(dict.fromkeys(sentences))
         if self.kind == "paired":
             embed = load_encoder(self.name, self.device).embed_sentences

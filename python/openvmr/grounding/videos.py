@@ -13,7 +13,7 @@ from openvmr.formats.stores.features import FeatureStore
 from openvmr.training.batches import VideoCache
 
 LAGS = (1, 2, 4)
-MOTION_WIDTH = 2 * len(LAGS) + 3
+MOTION_WIDTH = 2 * len(LAGS) + 3  # The columns of `motion_of`.
 STATISTICS = 3
 
 
@@ -55,7 +55,7 @@ def motion_of(rows: Tensor) -> Tensor:
     unit = F.normalize(rows)
     columns = [torch.ones(len(rows))]
 
-    def scaled(cosines: Tensor) -> Tensor:
+    def scaled(cosines: Tensor) -> Tensor:  # Distances from 0.001 to 2 come to about -3 to 2.
         return ((1 - cosines).clamp(min=0) + 1e-3).log() / 1.5 + 1.5
 
     for lag in LAGS:

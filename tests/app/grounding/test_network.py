@@ -1,12 +1,13 @@
 import pytest
 import torch
 
-from openvmr.grounding.config import ModelSpec
-from openvmr.grounding.networks.losses import assign_labels, boundary_loss, grounding_losses, matching_loss
-from openvmr.grounding.networks.network import GroundingNetwork
-from openvmr.grounding.networks.proposals import proposal_grid
-from openvmr.grounding.queries import Prior, Text, join_queries
-from openvmr.grounding.recipes import make_recipe
+from openvmr.grounding.fitting.familiarity import boundary_loss
+from openvmr.grounding.networks.base import ModelSpec
+from openvmr.grounding.networks.layers import proposal_grid
+from openvmr.grounding.networks.paired import Prior
+from openvmr.grounding.networks.paper import assign_labels, matching_loss
+from openvmr.grounding.queries import Text, join_queries
+from openvmr.grounding.recipes import NETWORKS, make_recipe
 from openvmr.grounding.videos import join_clips, make_clip
 
 CPU = torch.device("cpu")
@@ -14,10 +15,10 @@ CPU = torch.device("cpu")
 
 def build(name, **changes):
     torch.manual_seed(0)
-    recipe = make_recipe("paper" if name == "paper" else "default", changes=changes, paired=name == "paired")
-    rows = 0 if recipe.paired else 16
-    spec = ModelSpec(6, "paired" if recipe.paired else "sentence", 6, 5, rows, (1, 2, 4), 2.0, None, None, 60.0)
-    return recipe, spec, GroundingNetwork(recipe, spec).eval()
+    _, recipe = make_recipe(name, changes=changes, paired=name == "paired")
+    rows = 0 if name == "paired" else 16
+    spec = ModelSpec(6, "paired" if name == "paired" else "sentence", 6, 5, rows, (1, 2, 4), 2.0, None, None, 60.0)
+    return recipe, spec, NETWORKS[name](recipe, spec).eval()
 
 
 def inputs(recipe, spec, *lengths):
@@ -28,7 +29,7 @@ def inputs(recipe, spec, *lengths):
         texts.append(Text(torch.randn(6), rows, torch.randn(rows, 5).clone))
         spans = torch.tensor([[0, 1], [3, 9]])[: 1 + (rows >= 9)]
         priors += [Prior(torch.rand(rows), spans, torch.tensor([-1.0, 2.0])[: len(spans)], torch.tensor(2.0))]
-    asked = join_queries(texts, range(len(texts)), priors if recipe.paired else [], words=recipe.word_gru, device=CPU)
+    asked = join_queries(texts, range(len(texts)), priors if spec.text == "paired" else [], words=True, device=CPU)
     return join_clips(clips), asked
 
 
@@ -41,14 +42,14 @@ def test_an_answer_does_not_depend_on_the_rest_of_the_batch(name, rows):
     answers = []
     for lengths in ((rows,), (rows, 30)):
         clips, queries = inputs(recipe, spec, *lengths)
-        answers.append([part[0, :1] for part in network(clips, queries).proposals.best(clips.lengths, 0.5, 5)])
+        answers.append([part[0, :1] for part in network(clips, queries).best(clips.lengths, 0.5, 5)])
     torch.testing.assert_close(*answers, atol=1e-4, rtol=1e-4)
 
 
 def test_a_paired_network_starts_as_the_untrained_search():
     recipe, spec, network = build("paired")
     clips, queries = inputs(recipe, spec, 30)
-    spans, logits = network(clips, queries).proposals.best(clips.lengths, recipe.nms, 2)
+    spans, logits = network(clips, queries).best(clips.lengths, recipe.nms, 2)
     assert (spans.tolist(), logits.tolist()) == ([[[3, 9], [0, 1]]], [[2, -1]])
 
 
@@ -59,7 +60,7 @@ def test_losses_and_gradients_are_finite_with_no_background_or_no_moment(name, l
     clips, queries = inputs(recipe, spec, 1, 6)
     labels = torch.stack([torch.zeros(2), clips.lengths * (label == "whole")], 1)[:, None]
     with torch.autocast("cpu", torch.bfloat16):
-        losses = grounding_losses(network.train()(clips, queries), queries.video, labels, recipe)
+        losses = network.losses(network.train()(clips, queries), queries, labels)
     losses["loss"].backward()
     assert all(loss.isfinite() for loss in losses.values())
     assert all(weight.grad.isfinite().all() for weight in network.parameters())
@@ -67,7 +68,7 @@ def test_losses_and_gradients_are_finite_with_no_background_or_no_moment(name, l
 
 def test_the_best_proposal_is_positive_however_poor():
     recipe, spec, network = build("paper")
-    proposals = network(*inputs(recipe, spec, 8)).proposals
+    proposals = network(*inputs(recipe, spec, 8))
     iou, _, positive = assign_labels(proposals, torch.tensor([[[5.2, 5.3]]]))
     assert proposals.spans[positive].tolist() == [[5, 6]] and iou.max() < 0.5
 

@@ -245,13 +245,17 @@ def test_a_mistyped_setting_is_an_error(changes, message):
         make_recipe(changes=changes)
 
 
-def test_a_checkpoint_of_this_version_opens_and_answers_as_it_did():
-    """The folder's files pin the format: if this fails, the checkpoints' version must rise."""
-    folder = Path(__file__).with_name("checkpoint_v1")
-    scorer = load_scorer(folder, device="cpu")
-    rows = torch.arange(80.0).reshape(10, 8).sin()
-    vector = scorer.model.familiarity.density.mean + torch.arange(16.0).cos() / 30
-    scorer.texts_of = lambda _: [Text(vector, 4)]
+@pytest.mark.parametrize(("suffix", "network"), [("", "default"), ("_paper", "paper"), ("_paired", "paired")])
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_a_version_1_checkpoint_opens_and_answers_as_it_did(tmp_path, suffix, network, saved_again):
+    folder = Path(__file__).with_name(f"checkpoint_v1{suffix}")
+    if saved_again:
+        TrainedModel.load(folder).save(tmp_path, {})
+    scorer = load_scorer(tmp_path if saved_again else folder, device="cpu")
+    assert scorer.model.name == network
+    rows, mean = torch.arange(80.0).reshape(10, 8).sin(), scorer.model.familiarity.density.mean
+    words = torch.arange(48.0).reshape(3, 16).cos()
+    scorer.texts_of = lambda _: [Text(mean + torch.arange(len(mean)).cos() / 30, 4, words.clone)]
     (ranking,) = scorer.prepare([footage(rows.numpy())]).rank([Query()], 1)
     best = ranking.windows[0]
     answer = [best.start, best.end, best.score, ranking.probability, ranking.familiarity]
@@ -271,7 +275,7 @@ def test_minilm_gives_its_usual_similarities():
     from openvmr.encoders.sentences import load_sentence_encoder
 
     with skipped_without_the_hub():
-        encoder = load_sentence_encoder(make_recipe().text_encoder)
+        encoder = load_sentence_encoder(make_recipe()[1].text_encoder)
     man, guy, market = (
         s.vector for s in encoder.encode(["A man opens a door.", "a guy opens the door", "stocks fell " * 400])
     )

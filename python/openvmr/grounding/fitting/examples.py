@@ -1,5 +1,6 @@
 """From annotation rows to what the network is trained on."""
 
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,12 +13,10 @@ from openvmr.common.errors import OpenVMRError
 from openvmr.common.timeline import Timeline
 from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.datasets import hold_out
-from openvmr.grounding.fitting.task import Example
-from openvmr.grounding.model import PRIOR_WINDOWS, prior_of
-from openvmr.grounding.queries import Text, draw_negatives
+from openvmr.grounding.networks.base import Network
+from openvmr.grounding.queries import Example, Text, draw_negatives
 from openvmr.grounding.videos import Clips
 from openvmr.training.batches import VideoCache
-from openvmr.untrained import Matcher
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +71,10 @@ def split_off(rows: Sequence[Annotation], seed: int) -> tuple[list[Annotation], 
 
 
 def proposal_lengths(labels: Sequence[torch.Tensor], count: int, most: int) -> tuple[int, ...]:
-    """`count` different lengths in rows, spread like those of the labels, and at most `most` unless that is 0."""
+    """`count` different lengths in rows, spread like those of the labels, and at most `most` unless that is 0.
+
+    Ten or more can afford the extremes: they reach from the 1st percentile to the 99.5th.
+    """
     sizes = torch.cat(list(labels)).diff()[:, 0].numpy()
     chosen: list[int] = []
     for size in np.quantile(sizes, (np.arange(count) + 0.5) / count if count < 10 else np.linspace(0.01, 0.995, count)):
@@ -110,12 +112,12 @@ def with_negatives(examples: list[Example], split: Split, others: Split, share: 
     return examples + [Example(vid, rows[vid], pool.texts[index], ABSENT) for vid, index in drawn]
 
 
-def with_priors(examples: Sequence[Example], clips: VideoCache[Clips], matcher: Matcher) -> list[Example]:
-    """Add the untrained search's answer to each."""
-    answered, vid, reel = [], None, None
-    for example in tqdm(sorted(examples, key=lambda e: e.vid), "Untrained search", leave=False, disable=None):
-        if example.vid != vid or reel is None:
-            vid, reel = example.vid, matcher.prepare([clips[example.vid].rows[0]])
-        match = matcher.match(reel, example.text.vector, PRIOR_WINDOWS)
-        answered.append(example._replace(prior=prior_of(match, 0, slice(None))))
+def with_priors(examples: list[Example], clips: VideoCache[Clips], network: Network) -> list[Example]:
+    """Add to each what the network's shortlister makes of it, if there is one."""
+    answered = []
+    ordered = tqdm(sorted(examples, key=lambda example: example.vid), "First look", leave=False, disable=None)
+    for vid, own in itertools.groupby(ordered, lambda example: example.vid):
+        if (shortlist := network.shortlister([clips[vid].rows[0]])) is None:
+            return examples
+        answered += [example._replace(prior=shortlist(example.text, 1)[0][0]) for example in own]
     return answered

@@ -5,6 +5,7 @@ their own, which stops early on its own.
 """
 
 import dataclasses
+import math
 import random
 from collections.abc import Sequence
 
@@ -13,18 +14,28 @@ from torch import Tensor, nn
 
 from openvmr.encoders.sentences import load_sentence_encoder
 from openvmr.grounding.familiarity import Familiarity, SentenceFlow, token_pairs
-from openvmr.grounding.networks.losses import boundary_loss
+from openvmr.grounding.networks.base import ModelSettings
 from openvmr.grounding.queries import Text
-from openvmr.grounding.recipes import Recipe
 from openvmr.grounding.text import TextSource
 from openvmr.training.loop import fit
 from openvmr.training.runs import Run
 
 MIXED_SENTENCES = 256
 PATIENCE = 3
+_FAMILIAR_PER_OTHER = 4  # In a batch that refines the boundary.
+ID_DEVIATIONS = 10  # Log-likelihoods are scaled so that this many deviations, about their median, fill [-1, 0].
 
 
-def count_token_pairs(texts: Sequence[Text], recipe: Recipe) -> int:
+def boundary_loss(familiar: Tensor, unfamiliar: Tensor, alpha: float, delta: float) -> Tensor:
+    """L2: pull familiar log-likelihoods above their `alpha`-th percentile, and push the others `delta` below it."""
+    spread = ID_DEVIATIONS * familiar.detach().std(correction=0).clamp(min=1.0)
+    inside, outside = ((values - familiar.detach().median()) / spread - 0.5 for values in (familiar, unfamiliar))
+    boundary = inside.detach().quantile(alpha / 100)
+    too_low, too_high = (boundary - inside).relu(), (outside - boundary + delta).relu()
+    return (too_low * (inside >= -1)).sum() + (too_high * (outside >= -1)).sum()
+
+
+def count_token_pairs(texts: Sequence[Text], recipe: ModelSettings) -> int:
     """The size of the wording model for these training sentences; 0 if there is to be none."""
     tokens = [text.tokens for text in texts if text.tokens is not None]
     return len(token_pairs(tokens).unique()) if tokens and recipe.wording else 0
@@ -49,7 +60,7 @@ class _FlowTask:
     held_out: Tensor
     unfamiliar: Tensor | None
     noise: float
-    recipe: Recipe
+    recipe: ModelSettings
 
     def _noisy(self, vectors: Tensor) -> Tensor:
         return vectors + self.noise * torch.randn_like(vectors)
@@ -60,9 +71,8 @@ class _FlowTask:
     def losses(self, module: nn.Module, batch: Tensor) -> dict[str, Tensor]:
         vectors = self.train[batch]
         if self.unfamiliar is not None:
-            vectors = torch.cat(
-                [vectors, self.unfamiliar[torch.randint(len(self.unfamiliar), ((len(batch) + 3) // 4,))]]
-            )
+            drawn = torch.randint(len(self.unfamiliar), (math.ceil(len(batch) / _FAMILIAR_PER_OTHER),))
+            vectors = torch.cat([vectors, self.unfamiliar[drawn]])
         likelihoods = module(self._noisy(vectors))
         familiar, unfamiliar = likelihoods[: len(batch)], likelihoods[len(batch) :]
         if self.unfamiliar is None:
@@ -80,7 +90,7 @@ def fit_familiarity(
     train: Sequence[Text],
     held_out: Sequence[Text],
     source: TextSource,
-    recipe: Recipe,
+    recipe: ModelSettings,
     run: Run,
     unfamiliar: Sequence[str] = (),
 ) -> None:
@@ -99,11 +109,8 @@ def fit_familiarity(
             outside = mixed_vectors(sentences, train, source, recipe.seed).to(run.device)
         noise = float(familiarity.density.noise)
         task = _FlowTask(vectors.to(run.device), held_vectors.to(run.device), outside, noise, recipe)
-        changes = {
-            "learning_rate": recipe.flow_learning_rate,
-            "weight_decay": 0.0,
-            "patience": PATIENCE,
-            "mixed_precision": False,
-        }
-        fit(familiarity.density, task, dataclasses.replace(recipe, **changes), run, "flow", start_margin=0.0)  # type: ignore[arg-type]
+        schedule = dataclasses.replace(
+            recipe, learning_rate=recipe.flow_learning_rate, weight_decay=0, patience=PATIENCE, mixed_precision=False
+        )
+        fit(familiarity.density, task, schedule, run, "flow", start_margin=0.0)
     familiarity.set_boundary(held_out, recipe.alpha if recipe.uobr else 0.0)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from openvmr.grounding.fitting.task import Example
 from openvmr.grounding.model import TrainedModel
+from openvmr.grounding.queries import Example
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def calibrate_presence(model: TrainedModel, examples: Sequence[Example], evidenc
     positives, negatives = int(present.sum()), int((~present).sum())
     counts = f"{positives} present and {negatives} absent held-out sentences"
     if min(positives, negatives) < ENOUGH:
-        if model.inherits_presence:
+        if model.network.inherits_presence:
             return f"the untrained search's calibration is kept: {counts} are too few ({ENOUGH} of each are needed)"
         if not negatives:
             logger.warning("No sentence is absent from a held-out video, so the model ranks but gives no probability.")

@@ -19,21 +19,20 @@ from openvmr.formats.datasets import load_splits, one_spelling
 from openvmr.formats.stores.features import FeatureStore, TextStore, as_store
 from openvmr.formats.stores.word_vectors import read_word_vectors
 from openvmr.formats.text import numbered_lines, read_text
-from openvmr.grounding.config import ModelSettings, ModelSpec
 from openvmr.grounding.fitting import examples
 from openvmr.grounding.fitting.examples import Split
 from openvmr.grounding.fitting.familiarity import count_token_pairs, fit_familiarity
 from openvmr.grounding.fitting.presence import calibrate_presence
 from openvmr.grounding.fitting.task import GroundingTask
 from openvmr.grounding.model import TrainedModel
-from openvmr.grounding.recipes import Recipe, make_recipe
+from openvmr.grounding.networks.base import ModelSettings, ModelSpec
+from openvmr.grounding.networks.default import AS_PUBLISHED
+from openvmr.grounding.recipes import FAMILY, NETWORKS, fixed_settings, make_recipe
 from openvmr.grounding.text import TextSource, split_words
-from openvmr.grounding.videos import Clips, clip_cache
-from openvmr.training.batches import VideoCache
+from openvmr.grounding.videos import clip_cache
 from openvmr.training.loop import fit, seeded
 from openvmr.training.processes import on_first
 from openvmr.training.runs import data_digest, open_run
-from openvmr.untrained import load_matcher
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +62,7 @@ def train(
     Args:
         train, val: annotation files of any layout. Without `val`, some videos are held out.
         features: the feature store, or several to join.
-        recipe, preset, settings: `default` or `paper`; `charades`, `tacos` or `activitynet`; and changes to them.
+        recipe, preset, settings: a network's name; `charades`, `tacos` or `activitynet`; and changes to them.
         durations: files of video durations, for annotations and stores without them.
         text_features: a store of token features by qid, in place of a text encoder.
         word_vectors: a file in GloVe's text format, for the word GRU.
@@ -74,12 +73,13 @@ def train(
     store = as_store(features)
     start = TrainedModel.load(init) if init else None
     changes = {**(settings or {}), **({} if seed is None else {"seed": seed})}
-    chosen = _choose_recipe(recipe, preset, changes, start, paired=bool(store.info.encoder) and not text_features)
-    if word_vectors and (text_features or start or not chosen.word_gru):
-        raise OpenVMRError("--word-vectors needs --recipe paper or word_gru=true, and no --text-features or --init.")
+    name, chosen = _choose_recipe(recipe, preset, changes, start, paired=bool(store.info.encoder) and not text_features)
+    zero_shot = NETWORKS[name].zero_shot
+    if word_vectors and (text_features or start or not getattr(chosen, "word_gru", NETWORKS[name].reads_words)):
+        raise OpenVMRError("`word_vectors` needs the recipe paper or word_gru=true, and no `text_features` or `init`.")
     outside = [line for _, line in numbered_lines(read_text(unfamiliar))] if unfamiliar else []
     if unfamiliar and (text_features or not outside):
-        raise OpenVMRError(f"{unfamiliar} must hold sentences, and cannot be used with --text-features.")
+        raise OpenVMRError(f"{unfamiliar} must hold sentences, and cannot be used with `text_features`.")
 
     with open_run(out, choose_device(device), resume=resume) as run, seeded(chosen.seed):
         if start:
@@ -91,29 +91,44 @@ def train(
         train_rows, val_rows = _labelled(splits, timelines, chosen.seed)
         logger.info("Feature rows are %s.", describe_timing(store.info.stride, store.info.window))
         text_store = TextStore(text_features) if text_features else None
-        source = (
-            start.text_source(text_store) if start else _text_source(chosen, store, text_store, word_vectors, splits)
-        )
+        if start:
+            source = start.text_source(text_store)
+        elif zero_shot:
+            logger.info("Starting from the untrained search with %s (paired=false not to).", store.info.encoder)
+            source = TextSource("paired", store.info.encoder or "")
+        else:
+            source = _text_source(chosen, text_store, word_vectors, splits)
         texts = source.of_rows(train_rows + val_rows, start.spec.text_width if start else None)
         learning, held_out = Split(train_rows, texts[: len(train_rows)]), Split(val_rows, texts[len(train_rows) :])
-        spec = start.spec if start else _measure(chosen, store, width, timelines, learning.positives(), source)
-        model = _new_model(chosen, spec, source, learning.positives(), start)
-        task = _grounding_task(model, chosen, clip_cache(store, timelines, spec.rows), timelines, learning, held_out)
-        if not start:
-            task.fit_inputs()
-        data = data_digest([*train_rows, None, *val_rows, timelines, model.spec, outside, bool(start)])
-        run.declare({**dataclasses.asdict(chosen), "data": data})
+        known = learning.positives()
+        spec = start.spec if start else _measure(chosen, store, width, timelines, known, source)
+        spec = dataclasses.replace(spec, token_pairs=count_token_pairs(known.texts, chosen))
+        model = TrainedModel(name, chosen, spec)
+        network, clips = model.network, clip_cache(store, timelines, spec.rows)
+        network.load(Path(init) if init else None, bool(start and start.network.inherits_presence))
+        if source.table is not None:
+            model.word_table.copy_(source.table)
+        parts = []
+        for split, others, share in ((learning, Split([], []), chosen.drawn_negatives), (held_out, learning, 1.0)):
+            made = examples.with_negatives(examples.make_examples(split, timelines, spec.rows), split, others, share)
+            parts.append(examples.with_priors(made, clips, network))
+        task = GroundingTask(network, chosen, run.device, clips, *parts)
+        if start:  # Fine-tuning keeps the network. What is familiar is always learnt from the sentences at hand.
+            network.load_state_dict(start.network.state_dict())
+        else:
+            vids = list(dict.fromkeys(example.vid for example in task.train))
+            network.begin(task.train, [vids[index] for index in torch.randperm(len(vids)).tolist()], clips)
+        data = data_digest([*train_rows, None, *val_rows, timelines, spec, outside, bool(start)])
+        run.declare({**dataclasses.asdict(chosen), "data": data, "network": None if name in FAMILY else name})
 
-        familiar, sentences = learning.positives().texts, [row.query for row in learning.positives().rows]
-        fit_familiarity(
-            model.familiarity, sentences, familiar, held_out.positives().texts, source, chosen, run, outside
-        )
-        margin = _clear_gain(len(held_out.positives().rows)) if model.matcher or start else None
+        sentences, checked = [row.query for row in known.rows], held_out.positives().texts
+        fit_familiarity(model.familiarity, sentences, known.texts, checked, source, chosen, run, outside)
+        margin = _clear_gain(len(checked)) if zero_shot or start else None
         kept = fit(model.to(run.device).network, task, chosen, run, "grounding", start_margin=margin)
 
         def finish() -> dict[str, Any]:
             examined, _, evidence = task.examine(model.network)
-            origin = "the model given as --init" if start else "the untrained search"
+            origin = "the model that was fine-tuned" if start else "the untrained search"
             report = {
                 "recipe": recipe,
                 "seed": chosen.seed,
@@ -132,14 +147,19 @@ def train(
 
 def _choose_recipe(
     name: str, preset: str | None, changes: dict[str, Any], start: TrainedModel | None, *, paired: bool
-) -> Recipe:
+) -> tuple[str, ModelSettings]:
     if start is None:
         return make_recipe(name, preset, changes, paired=paired)
-    fixed = dataclasses.asdict(start.settings)
-    recipe = make_recipe(name, preset, fixed | changes, paired=start.settings.paired)
-    if changed := [f.name for f in dataclasses.fields(ModelSettings) if getattr(recipe, f.name) != fixed[f.name]]:
-        raise OpenVMRError(f"With --init the model's own settings hold, so {', '.join(changed)} cannot be changed.")
-    return recipe
+    fixed = (AS_PUBLISHED if start.name == "paper" else {}) | fixed_settings(start.network)
+    if not {name, start.name} <= FAMILY.keys():
+        if name not in ("default", start.name):
+            raise OpenVMRError(f"The model given as `init` has the network {start.name}, not {name}.")
+        name = start.name
+    network, recipe = make_recipe(name, preset, fixed | changes, paired=start.network.zero_shot)
+    now = (AS_PUBLISHED if network == "paper" else {}) | dataclasses.asdict(recipe)
+    if changed := [key for key, value in fixed.items() if now[key] != value]:
+        raise OpenVMRError(f"With `init` the model's own settings hold, so {', '.join(changed)} cannot be changed.")
+    return network, recipe
 
 
 def _labelled(
@@ -157,17 +177,10 @@ def _labelled(
 
 
 def _text_source(
-    recipe: Recipe,
-    store: FeatureStore,
-    text_store: TextStore | None,
-    word_vectors: str | Path | None,
-    splits: Sequence[list[Annotation]],
+    recipe: ModelSettings, text_store: TextStore | None, word_vectors: str | Path | None, splits: list[list[Annotation]]
 ) -> TextSource:
     if text_store:
         return TextSource("features", "", text_store)
-    if recipe.paired and store.info.encoder:
-        logger.info("Starting from the untrained search with %s (--set paired=false not to).", store.info.encoder)
-        return TextSource("paired", store.info.encoder)
     if not word_vectors:
         return TextSource("sentence", recipe.text_encoder)
     wanted = {word for rows in splits for row in rows for word in split_words(row.query)}
@@ -176,11 +189,16 @@ def _text_source(
 
 
 def _measure(
-    recipe: Recipe, store: FeatureStore, width: int, timelines: Mapping[str, Timeline], split: Split, source: TextSource
+    recipe: ModelSettings,
+    store: FeatureStore,
+    width: int,
+    timelines: dict[str, Timeline],
+    split: Split,
+    source: TextSource,
 ) -> ModelSpec:
     """Decide what the data decides."""
     usual = statistics.median_low(timelines[row.vid].rows for row in split.rows)
-    rows = 0 if recipe.paired else recipe.rows or min(max(usual, _USUAL_ROWS[0]), _USUAL_ROWS[1])
+    rows = 0 if source.kind == "paired" else recipe.rows or min(max(usual, _USUAL_ROWS[0]), _USUAL_ROWS[1])
     labels = [examples.label_rows(row, timelines[row.vid], rows) for row in split.rows]
     text = split.texts[0]
     return ModelSpec(
@@ -198,41 +216,6 @@ def _measure(
     )
 
 
-def _new_model(
-    recipe: Recipe, spec: ModelSpec, source: TextSource, split: Split, start: TrainedModel | None
-) -> TrainedModel:
-    """Fine-tuning keeps the network. What is familiar is always learnt from the sentences at hand."""
-    matcher = start.matcher if start else load_matcher(source.name) if recipe.paired else None
-    model = TrainedModel(recipe, dataclasses.replace(spec, token_pairs=count_token_pairs(split.texts, recipe)), matcher)
-    if source.table is not None:
-        model.word_table.copy_(source.table)
-    if start:
-        model.network.load_state_dict(start.network.state_dict())
-    return model
-
-
-def _grounding_task(
-    model: TrainedModel,
-    recipe: Recipe,
-    clips: VideoCache[Clips],
-    timelines: Mapping[str, Timeline],
-    learning: Split,
-    held_out: Split,
-) -> GroundingTask:
-    parts = []
-    for split, others, share in ((learning, Split([], []), recipe.drawn_negatives), (held_out, learning, 1.0)):
-        made = examples.with_negatives(examples.make_examples(split, timelines, model.spec.rows), split, others, share)
-        if model.matcher:
-            if model.spec.feature_width != model.spec.text_width:
-                raise OpenVMRError(
-                    f"The features have {model.spec.feature_width} channels, but {model.spec.encoder}, which "
-                    f"store.json names, gives {model.spec.text_width}. Mend store.json, or add --set paired=false."
-                )
-            made = examples.with_priors(made, clips, model.matcher)
-        parts.append(made)
-    return GroundingTask(model, recipe, clips, *parts)
-
-
 def _clear_gain(count: int) -> float:
     """The points by which training must beat weights that are already useful, over `count` held-out sentences.
 
@@ -244,7 +227,7 @@ def _clear_gain(count: int) -> float:
 def _describe_text(model: TrainedModel, word_vectors: str | Path | None) -> str:
     if model.spec.text != "sentence":
         return "precomputed features" if model.spec.text == "features" else f"the text tower of {model.spec.encoder}"
-    if not model.settings.word_gru:
+    if not model.network.reads_words:
         return model.settings.text_encoder
     words = Path(word_vectors or "the first model's file").name if model.spec.vocabulary else "its embedding table"
     return f"{model.settings.text_encoder}, with word vectors from {words}"

@@ -1,18 +1,17 @@
-"""The trainable encoders of videos and sentences."""
+"""The layers that networks share."""
 
-from typing import NamedTuple
+import functools
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from openvmr.grounding.config import HEADS, ModelSettings, ModelSpec
-from openvmr.grounding.queries import Queries
+from openvmr.grounding.networks.base import ModelSpec
 from openvmr.grounding.videos import MOTION_WIDTH, Clips
 
-CONTEXT = 7  # Rows that a convolution sees.
+HEADS = 4
 _BACKDROP = 0.7  # The share of a video's mean that is taken from each row, so that what changes stands out.
+_SOFTENING = 0.3  # The share of the typical channel's deviation that is added to every channel's.
 
 
 class Standardize(nn.Module):
@@ -30,15 +29,10 @@ class Standardize(nn.Module):
         deviation = samples.std(0, correction=0)
         typical = deviation.mean().clamp(min=1e-3 * samples.abs().mean() + 1e-12)
         self.mean.copy_(samples.mean(0))
-        self.scale.copy_(1 / (deviation + 0.3 * typical))
+        self.scale.copy_(1 / (deviation + _SOFTENING * typical))
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) * self.scale
-
-
-def drop_channels(rows: Tensor, share: float, training: bool) -> Tensor:
-    """Dropout for (B, T, D) with one mask for all T: neighbouring rows are too alike for separate masks to matter."""
-    return rows * F.dropout(rows.new_ones(len(rows), 1, rows.shape[2]), share) if training and share else rows
 
 
 class AttentivePool(nn.Module):
@@ -58,66 +52,73 @@ class AttentivePool(nn.Module):
 class RowEncoder(nn.Module):
     """Clips to (V, T, d). Resampled videos get positions and self-attention; others, of any length, stay local."""
 
-    def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, width: int, dropout: float, *, motion: bool) -> None:
         super().__init__()
-        width = settings.width
-        self.dropout = settings.video_dropout
+        self.dropout = dropout
         self.standardize = Standardize(spec.feature_width)
         self.project = nn.Linear(spec.feature_width, width)
-        self.motion = nn.Conv1d(MOTION_WIDTH, width, 3, padding=1) if settings.motion else None
+        self.motion = nn.Conv1d(MOTION_WIDTH, width, 3, padding=1) if motion else None
         self.attention = None
         if spec.rows:
-            self.positions = nn.Parameter(0.02 * torch.randn(spec.rows, width))
+            self.positions = nn.Parameter(0.02 * torch.randn(spec.rows, width))  # BERT's starting scale.
             self.attention = nn.TransformerEncoderLayer(width, HEADS, width, batch_first=True, norm_first=True)
 
     def forward(self, clips: Clips) -> Tensor:
         rows = self.standardize(clips.rows)
         if self.motion and self.attention:
             rows = rows - _BACKDROP * rows.mean(1, keepdim=True)
-        rows = self.project(drop_channels(rows, self.dropout, self.training))
+        if self.training and self.dropout:  # One mask for all rows: neighbours are too alike for more to matter.
+            rows = rows * F.dropout(rows.new_ones(len(rows), 1, rows.shape[2]), self.dropout)
+        rows = self.project(rows)
         if self.motion:
             rows = rows + self.motion(clips.motion.mT).mT
         return self.attention(rows + self.positions) if self.attention else rows
 
 
-class EncodedQueries(NamedTuple):
-    """(Q, d) each: the pooled query q', and the sum of the word states if there are any."""
+class FrameQueryMatching(nn.Module):
+    """Weighs each row by its match with the query, and fuses the two into (Q, T, d).
 
-    pooled: Tensor
-    word_sum: Tensor | None
+    If `gated`, the query also scales each row's channels, and a row's weight does not depend on the other rows.
+    """
 
-
-class WordEncoder(nn.Module):
-    """A bidirectional GRU over word vectors, pooled by attention."""
-
-    def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
+    def __init__(self, width: int, *, words: bool, gated: bool) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(settings.text_dropout)
-        self.gru = nn.GRU(spec.word_width, settings.width // 2, batch_first=True, bidirectional=True)
-        self.pool = AttentivePool(settings.width)
+        self.row_key, self.query_key, self.rows = (nn.Linear(width, width, bias=False) for _ in range(3))
+        self.words = nn.Linear(width, width, bias=False) if words else None
+        self.query = nn.Linear(width, width)
+        self.gain = nn.Linear(width, width) if gated else None
 
-    def forward(self, queries: Queries, seconds: Tensor) -> EncodedQueries:
-        assert queries.words is not None and queries.word_lengths is not None
-        words = self.dropout(F.layer_norm(queries.words, queries.words.shape[2:]))
-        packed = pack_padded_sequence(words, queries.word_lengths, batch_first=True, enforce_sorted=False)
-        states, lengths = pad_packed_sequence(self.gru(packed)[0], batch_first=True)
-        real = (torch.arange(states.shape[1]) < lengths[:, None]).to(states.device)
-        return EncodedQueries(self.pool(states, real), states.sum(1))
+    def forward(self, rows: Tensor, video: Tensor, query: Tensor, word_sum: Tensor | None) -> Tensor:
+        """`rows` is (V, T, d) and `video` (Q,) indexes it. Each weight is scaled to be about 1 at the start."""
+        keys = self.row_key(rows).tanh().index_select(0, video)
+        match = (keys @ self.query_key(query)[..., None] / rows.shape[2] ** 0.5).sigmoid()
+        weighted = self.rows(rows).index_select(0, video)
+        if self.gain:
+            weighted = weighted * (2 * match) * (1 + self.gain(query)[:, None] / 2)
+        else:
+            weighted = weighted * (rows.shape[1] * match.softmax(1))
+        asked = self.query(query) + self.words(word_sum) if self.words else self.query(query)
+        return weighted + asked[:, None]
 
 
-class SentenceProjection(nn.Module):
-    """The frozen sentence vector, with the sentence's length and, where rows are resampled, the video's."""
+@functools.lru_cache(maxsize=16)
+def proposal_grid(rows: int, lengths: tuple[int, ...], clip: bool, device: torch.device) -> Tensor:
+    """(P, 2) int64: a span of each length centred on each row. Those that stick out are clipped, or else left out."""
+    with torch.inference_mode(False):
+        sizes = torch.tensor(lengths, device=device)
+        starts = torch.arange(rows, device=device)[:, None] - (sizes - 1) // 2
+        spans = torch.stack([starts, starts + sizes], 2).flatten(0, 1)
+        return spans.clamp(0, rows) if clip else spans[(spans[:, 0] >= 0) & (spans[:, 1] <= rows)]
 
-    def __init__(self, settings: ModelSettings, spec: ModelSpec) -> None:
-        super().__init__()
-        self.longest = spec.longest if spec.rows else None
-        self.standardize = Standardize(spec.text_width)
-        self.project = nn.Sequential(nn.Dropout(settings.text_dropout), nn.Linear(spec.text_width, settings.width))
-        self.sizes = nn.Linear(2, settings.width)
 
-    def forward(self, queries: Queries, seconds: Tensor) -> EncodedQueries:
-        duration = (
-            (2 * (seconds / self.longest).log() + 1.5).clamp(-6, 2) if self.longest else torch.zeros_like(seconds)
-        )
-        sizes = torch.stack([2 * (queries.word_counts.clamp(1, 100) / 16).log(), duration], 1)
-        return EncodedQueries(self.project(self.standardize(queries.vectors)) + self.sizes(sizes), None)
+def pick_rows(table: Tensor, index: Tensor) -> Tensor:
+    """(P, Q, h) from a (T, Q, h) table, for (P, 1) rows that all queries share or (P, Q) rows of their own."""
+    if index.shape[1] == 1:
+        return table.index_select(0, index[:, 0])
+    return table.gather(0, index[..., None].expand(-1, -1, table.shape[2]))
+
+
+def span_means(rows: Tensor, spans: Tensor) -> Tensor:
+    """(P, Q, h) from (T, Q, h) rows and (P, 1 or Q, 2) spans. Running sums make every length cost the same."""
+    sums, (first, end) = F.pad(rows.float().cumsum(0), (0, 0, 0, 0, 1, 0)), spans.unbind(2)
+    return (pick_rows(sums, end) - pick_rows(sums, first)) / spans.diff().clamp(min=1)
