@@ -41,9 +41,7 @@ def _check(about: dict[str, Any], kind: str, path: Path, newest: int = VERSION) 
     if about.get("kind") != kind:
         raise OpenVMRError(f"{path} holds {about.get('kind')!r}, expected {kind!r}.")
     if about.get("version") not in range(1, newest + 1):
-        raise OpenVMRError(
-            f"{path} has version {about.get('version')!r}, but this OpenVMR reads up to {newest}."
-        )
+        raise OpenVMRError(f"{path} has version {about.get('version')!r}, but this OpenVMR reads up to {newest}.")
 
 
 def save_model(folder: str | Path, kind: str, about: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:

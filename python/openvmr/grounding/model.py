@@ -77,9 +77,8 @@ class TrainedModel(nn.Module):
 
     def starting_logits(self, evidence: Tensor, familiarity: Tensor) -> Tensor:
         """(Q,) the logits of presence to which the calibration adds what it learnt from the evidence."""
-        return (
-            evidence[:, UNTRAINED] if self.network.inherits_presence else F.logsigmoid(_UNFAMILIAR_SLOPE * familiarity)
-        )
+        inherited = self.network.inherits_presence
+        return evidence[:, UNTRAINED] if inherited else F.logsigmoid(_UNFAMILIAR_SLOPE * familiarity)
 
     def save(self, folder: str | Path, report: dict[str, Any]) -> None:
         self.network.save(Path(folder))

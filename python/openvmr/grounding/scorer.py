@@ -16,9 +16,8 @@ from openvmr.common.timeline import Timeline
 from openvmr.encoders.paired import load_encoder
 from openvmr.formats.stores.features import FeatureStore, TextStore
 from openvmr.grounding.model import TrainedModel
-from openvmr.grounding.networks.base import EncodedClips
 from openvmr.grounding.queries import Text, join_queries
-from openvmr.grounding.videos import make_clip
+from openvmr.grounding.videos import Clips, join_clips, make_clip
 from openvmr.indexing.frames import FrameTrack
 from openvmr.indexing.tracks import Footage
 from openvmr.scoring import NOT_IN_VIDEO, Query, Ranking, Window
@@ -92,7 +91,7 @@ class TrainedSearcher:
         self._shortlister = self._model.network.shortlister(videos)
         self._pieces = [piece for video in range(len(videos)) for piece in self._cut(video)]
         self._chances = (len(self._pieces) + len(videos)) / 2  # Pieces overlap by half.
-        self._encoded: dict[_Piece, EncodedClips] = {}
+        self._encoded: dict[_Piece, Clips] = {}
 
     def _cut(self, video: int) -> list[_Piece]:
         spec, timeline, rows = self._model.spec, self._timelines[video], len(self._videos[video])
@@ -130,7 +129,7 @@ class TrainedSearcher:
             size = max(1, _BATCH_ROWS // rows)
             yield from (alike[first : first + size] for first in range(0, len(alike), size))
 
-    def _encode(self, piece: _Piece) -> EncodedClips:
+    def _encode(self, piece: _Piece) -> Clips:
         if piece not in self._encoded:
             features = self._videos[piece.video][piece.first : piece.first + piece.rows]
             clip = make_clip(features, piece.seconds, self._model.spec.rows)
@@ -141,7 +140,7 @@ class TrainedSearcher:
         """For each question, the (K, 4) start, end, logit and video of its windows, and its evidence of presence."""
         model = self._model
         places = {piece: place for place, piece in enumerate(dict.fromkeys(question.piece for question in batch))}
-        clips = EncodedClips.join([self._encode(piece) for piece in places])
+        clips = join_clips([self._encode(piece) for piece in places])
         asked, where, priors = zip(*((texts[text], places[piece], prior) for piece, text, prior in batch), strict=True)
         queries = join_queries(asked, where, priors, words=model.network.reads_words, device=model.device)
         spans, logits, evidence = model.network.locate(clips, queries, top)

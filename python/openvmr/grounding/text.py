@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -24,26 +25,22 @@ def split_words(sentence: str) -> list[str]:
     return re.findall(r"\w+|[^\w\s]", sentence.lower())[:MOST_WORDS]
 
 
+@dataclass
 class TextSource:
-    """
-    Args:
-        kind: `sentence` or `paired` for the encoder called `name`, or `features` for `store`.
-        vocabulary, table: the user's words and their (N, W) vectors, to use in place of the sentence encoder's own.
+    """`kind` is `sentence` or `paired` for the encoder called `name`, or `features` for `store`.
+
+    `vocabulary` and `table` are the user's words and their (N, W) vectors, in place of the sentence encoder's own.
     """
 
-    device = "auto"
+    kind: TextKind
+    name: str
+    store: TextStore | None = None
+    vocabulary: Sequence[str] = ()
+    table: Tensor | None = None
+    device: str = "auto"
 
-    def __init__(
-        self,
-        kind: TextKind,
-        name: str,
-        store: TextStore | None = None,
-        vocabulary: Sequence[str] = (),
-        table: Tensor | None = None,
-    ) -> None:
-        self.kind, self.name, self.store, self.table = kind, name, store, table
-        self.vocabulary = tuple(vocabulary)
-        self._vocabulary = {word: index for index, word in enumerate(vocabulary)}
+    def __post_init__(self) -> None:
+        self._vocabulary = {word: index for index, word in enumerate(self.vocabulary)}
 
     def of_rows(self, rows: Sequence[Annotation], width: int | None = None) -> list[Text]:
         return self.of_queries([Query(row.query, qid=row.qid) for row in rows], width)

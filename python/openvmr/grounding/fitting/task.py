@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from openvmr.grounding.networks.base import WHOLE_VIDEO, ModelSettings, Network
+from openvmr.grounding.networks.base import WHOLE_VIDEO, Network
 from openvmr.grounding.queries import Example, Queries, join_queries
 from openvmr.grounding.videos import Clips, join_clips
 from openvmr.metrics.moments import IOUS
@@ -40,7 +40,6 @@ def plan_batches(examples: Sequence[Example], batch_size: int, per_video: int) -
 @dataclasses.dataclass
 class GroundingTask:
     network: Network
-    recipe: ModelSettings
     device: torch.device
     clips: VideoCache[Clips]
     train: Sequence[Example]
@@ -48,10 +47,11 @@ class GroundingTask:
 
     def plan(self, epoch: int) -> list[list[Example]]:
         """A small dataset is gone through several times an epoch, so that its epochs and patience mean something."""
+        recipe = self.network.settings
         batches: list[list[Example]] = []
         for _ in range(_MOST_PASSES):
-            if len(batches) < self.recipe.least_steps:
-                batches += plan_batches(self.train, self.recipe.batch_size, self.recipe.queries_per_video)
+            if len(batches) < recipe.least_steps:
+                batches += plan_batches(self.train, recipe.batch_size, recipe.queries_per_video)
         return batches
 
     def _load(self, batch: Sequence[Example]) -> tuple[Clips, Queries, Tensor]:
@@ -68,7 +68,7 @@ class GroundingTask:
     @torch.no_grad()
     def examine(self, network: Network) -> tuple[list[Example], Tensor, Tensor]:
         """The held-out examples, the (N,) IoU of the best window of each, and its (N, EVIDENCE) of presence."""
-        batches, ious, evidence = plan_batches(self.held_out, self.recipe.batch_size, len(self.held_out)), [], []
+        batches, ious, evidence = plan_batches(self.held_out, network.settings.batch_size, len(self.held_out)), [], []
         for clips, queries, labels in map(self._load, batches):
             spans, _, found = network.locate(network.encode(clips), queries, top_k=1)
             ious.append(temporal_iou(spans, labels).amax(2)[:, 0])
@@ -84,7 +84,7 @@ class GroundingTask:
         score = sum(figures.values()) / len(figures)
         match = evidence[:, WHOLE_VIDEO]
         separation = auroc(match[present].numpy(), match[~present].numpy())
-        if separation is not None and match.any() and self.recipe.video_evidence:
+        if separation is not None and match.any() and module.settings.video_evidence:
             figures["AUROC"] = 100 * separation
             score += (figures["AUROC"] - 50) / 2
         return {**figures, "score": score}

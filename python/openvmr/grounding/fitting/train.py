@@ -112,7 +112,7 @@ def train(
         for split, others, share in ((learning, Split([], []), chosen.drawn_negatives), (held_out, learning, 1.0)):
             made = examples.with_negatives(examples.make_examples(split, timelines, spec.rows), split, others, share)
             parts.append(examples.with_priors(made, clips, network))
-        task = GroundingTask(network, chosen, run.device, clips, *parts)
+        task = GroundingTask(network, run.device, clips, *parts)
         if start:  # Fine-tuning keeps the network. What is familiar is always learnt from the sentences at hand.
             network.load_state_dict(start.network.state_dict())
         else:
@@ -212,7 +212,7 @@ def _measure(
         window=store.info.window,
         encoder=store.info.encoder,
         longest=max(timeline.duration for timeline in timelines.values()),
-        vocabulary=source.vocabulary,
+        vocabulary=tuple(source.vocabulary),
     )
 
 

@@ -90,23 +90,6 @@ class ModelSpec:
             raise ValueError(f"lengths should be numbers of rows, found {self.lengths!r:.60}")
 
 
-class EncodedClips(NamedTuple):
-    """All that does not depend on the sentence: (V, T, d) rows, (V, m) unit keys for matching, and the clips' sizes."""
-
-    rows: Tensor
-    keys: Tensor | None
-    lengths: Tensor
-    seconds: Tensor
-
-    @classmethod
-    def join(cls, parts: Sequence["EncodedClips"]) -> "EncodedClips":
-        """One batch of clips that have the same T."""
-        rows, keys, lengths, seconds = zip(*parts, strict=True)
-        return cls(
-            torch.cat(rows), None if keys[0] is None else torch.cat(keys), torch.cat(lengths), torch.cat(seconds)
-        )
-
-
 class Proposals(NamedTuple):
     """P proposals for each of Q queries, in rows.
 
@@ -150,11 +133,11 @@ class Network(nn.Module):
         super().__init__()
         self.settings, self.spec = settings, spec
 
-    def encode(self, clips: Clips) -> EncodedClips:
-        """The work that all queries of a video share, which a search does once."""
-        return EncodedClips(clips.rows, None, clips.lengths, clips.seconds)
+    def encode(self, clips: Clips) -> Clips:
+        """The work that all queries of a video share, which a search does once. It may replace rows and summary."""
+        return clips
 
-    def ground(self, clips: EncodedClips, queries: Queries) -> Proposals:
+    def ground(self, clips: Clips, queries: Queries) -> Proposals:
         raise NotImplementedError
 
     def losses(self, proposals: Proposals, queries: Queries, labels: Tensor) -> dict[str, Tensor]:
@@ -164,7 +147,7 @@ class Network(nn.Module):
     def forward(self, clips: Clips, queries: Queries) -> Proposals:
         return self.ground(self.encode(clips), queries)
 
-    def locate(self, clips: EncodedClips, queries: Queries, top_k: int) -> tuple[Tensor, Tensor, Tensor]:
+    def locate(self, clips: Clips, queries: Queries, top_k: int) -> tuple[Tensor, Tensor, Tensor]:
         """(Q, K, 2) spans in the clip's rows, (Q, K) logits with -inf at padding, and (Q, EVIDENCE) of presence."""
         proposals = self.ground(clips, queries)
         spans, logits = proposals.best(clips.lengths[queries.video], self.settings.nms, top_k)

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from openvmr.common.errors import OpenVMRError
-from openvmr.grounding.networks.base import UNTRAINED, EncodedClips, ModelSpec, Proposals, Shortlister
+from openvmr.grounding.networks.base import UNTRAINED, ModelSpec, Proposals, Shortlister
 from openvmr.grounding.networks.default import QUALITY_WIDTH, DefaultNetwork, DefaultSettings, QualityHead
 from openvmr.grounding.queries import Queries, Text
+from openvmr.grounding.videos import Clips
 from openvmr.untrained import Calibration, Matcher, load_matcher
 from openvmr_ext import temporal_iou
 
@@ -91,7 +92,7 @@ class PairedNetwork(DefaultNetwork):
         scores = _ROW_SCALE * queries.prior.rows[:, None]
         return super().fuse(rows, queries, query, word_sum) + self.prior_rows(scores).mT
 
-    def locate(self, clips: EncodedClips, queries: Queries, top_k: int) -> tuple[Tensor, Tensor, Tensor]:
+    def locate(self, clips: Clips, queries: Queries, top_k: int) -> tuple[Tensor, Tensor, Tensor]:
         spans, logits, evidence = super().locate(clips, queries, top_k)
         evidence[:, UNTRAINED] = queries.prior.presence
         return spans, logits, evidence

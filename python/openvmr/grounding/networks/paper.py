@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.settings import setting
 from openvmr.grounding.networks import layers
-from openvmr.grounding.networks.base import EncodedClips, ModelSettings, ModelSpec, Network, Proposals
+from openvmr.grounding.networks.base import ModelSettings, ModelSpec, Network, Proposals
 from openvmr.grounding.queries import Example, Queries
 from openvmr.grounding.videos import Clips
 from openvmr.training.batches import VideoCache, mean_over
@@ -149,19 +149,19 @@ class PaperNetwork(Network):
         videos = (clips[vid].rows[0] for vid in vids[:_SCALE_VIDEOS])
         self.rows.standardize.fit(torch.cat([rows[torch.randint(len(rows), (_SCALE_ROWS,))] for rows in videos]))
 
-    def encode(self, clips: Clips) -> EncodedClips:
+    def encode(self, clips: Clips) -> Clips:
         rows = self.rows(clips)
-        keys = F.normalize(self.matching.videos(clips, rows)) if self.matching else None
-        return EncodedClips(rows, keys, clips.lengths, clips.seconds)
+        keys = F.normalize(self.matching.videos(clips, rows)) if self.matching else rows.new_zeros(len(rows), 0)
+        return clips._replace(rows=rows, summary=keys)
 
     def fuse(self, rows: Tensor, queries: Queries, query: Tensor, word_sum: Tensor | None) -> Tensor:
         return self.fusion(rows, queries.video, query, word_sum) if self.fusion else rows.index_select(0, queries.video)
 
-    def ground(self, clips: EncodedClips, queries: Queries) -> Proposals:
+    def ground(self, clips: Clips, queries: Queries) -> Proposals:
         query, word_sum = self.text(queries, clips.seconds[queries.video])
         rows = F.gelu(self.fuse(clips.rows, queries, query, word_sum)).transpose(0, 1)
         spans = layers.proposal_grid(len(rows), self.spec.lengths, bool(self.spec.rows), rows.device)[:, None]
-        match = None if clips.keys is None else F.normalize(self.matching.queries(queries, query)) @ clips.keys.T
+        match = F.normalize(self.matching.queries(queries, query)) @ clips.summary.T if self.matching else None
         return self.head(rows, spans, query, clips.lengths[queries.video], queries.prior)._replace(match=match)
 
     def losses(self, proposals: Proposals, queries: Queries, labels: Tensor) -> dict[str, Tensor]:
