@@ -56,7 +56,8 @@ class TrainedModel(nn.Module):
         return TextSource(self.spec.text, name or "", store, self.spec.vocabulary, table)
 
     def check_store(self, store: FeatureStore) -> None:
-        store.require(StoreInfo(self.spec.stride, self.spec.window, self.spec.encoder), same_stride=not self.spec.rows)
+        spec = self.spec
+        store.require(StoreInfo(spec.stride, spec.window, spec.encoder, joined=spec.joined), same_stride=not spec.rows)
 
     def probability(self, evidence: Tensor, familiarity: Tensor, chances: float = 1.0) -> Tensor | None:
         """(Q,) float64 probabilities of presence from even odds, or None if nothing could be calibrated.

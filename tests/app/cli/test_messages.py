@@ -11,13 +11,12 @@ from openvmr.cli import main
 from openvmr.common.errors import OpenVMRError
 
 PACKAGE = Path(openvmr.__file__).parent
-NOT_CHECKED = ("cli", "grounding")
 
 
 def test_no_message_of_the_library_names_an_option():
     found = []
     for file in PACKAGE.rglob("*.py"):
-        if not file.relative_to(PACKAGE).as_posix().startswith(NOT_CHECKED):
+        if not file.relative_to(PACKAGE).is_relative_to("cli"):
             nodes = list(ast.walk(ast.parse(file.read_text(encoding="utf-8"))))
             docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
             texts = [node for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]

@@ -211,6 +211,7 @@ def _measure(
         stride=store.info.stride,
         window=store.info.window,
         encoder=store.info.encoder,
+        joined=tuple(store.info.joined),
         longest=max(timeline.duration for timeline in timelines.values()),
         vocabulary=tuple(source.vocabulary),
     )

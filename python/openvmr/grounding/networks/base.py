@@ -1,7 +1,7 @@
 """What the trainer and the scorer ask of a network, and what every network is told."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -64,7 +64,7 @@ class ModelSpec:
         text: where sentence features come from: `text_encoder`, the store's paired encoder, or the user's files.
         rows: what each video is resampled to; 0 keeps its own rows.
         lengths: of the proposals, in those rows.
-        stride, window, encoder: of the store that it was trained on.
+        stride, window, encoder, joined: of the store that it was trained on.
         longest: the longest training video, in seconds.
         vocabulary: the words of the user's word vectors, if any.
         token_pairs: how many different pairs of tokens the training sentences hold; 0 with no tokenizer.
@@ -82,6 +82,7 @@ class ModelSpec:
     longest: float
     vocabulary: tuple[str, ...] = ()
     token_pairs: int = 0
+    joined: tuple[str | None, ...] = field(default=(), repr=False)  # Left out of a run's data digest.
 
     def __post_init__(self) -> None:
         """Check what the weights' shapes do not."""
