@@ -79,7 +79,7 @@ def files(colours, colour_video, monkeypatch, tmp_path):
 def test_example(language, block, files, command):
     if re.search(r"i3d|c3d", block):
         with skipped_without_the_hub():
-            load_sentence_encoder(recipes.Recipe.text_encoder)
+            load_sentence_encoder(recipes.ModelSettings.text_encoder)
     if "store" in block and "extract" not in block:
         openvmr.extract("videos", "store")
     if "--model model" in block and "--out model" not in block:
