@@ -10,7 +10,7 @@ import numpy as np
 
 import openvmr
 from benchmarks.search.speed import write_busy_video
-from openvmr.cli.demo import SAMPLE
+from openvmr.common.defaults import SAMPLE
 from openvmr.encoders.paired import load_encoder
 from openvmr.formats.stores.features import StoreWriter
 from openvmr.untrained.fitting.things import THINGS

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 import openvmr
-from openvmr.cli.demo import SAMPLE
+from openvmr.common.defaults import SAMPLE
 from openvmr.common.device import fast_dtype
 from openvmr.encoders.paired import load_encoder
 from openvmr.indexing import cache

@@ -13,7 +13,7 @@ import uvicorn
 import openvmr
 from openvmr.actions import recipe as action_recipes
 from openvmr.cli import build_parser
-from openvmr.cli.demo import SAMPLE
+from openvmr.common.defaults import SAMPLE
 from openvmr.encoders import paired as encoder
 from openvmr.encoders.sentences import load_sentence_encoder
 from openvmr.grounding import recipes

@@ -1,19 +1,14 @@
-"""The `openvmr` command.
-
-Each public module of this package is the command of that name. Its docstring is the help, `add_arguments(parser)`
-declares its options, and `run(args)` returns the exit status. Commands import the library inside `run`, so that
-`--help` does not load torch.
-"""
+"""The `openvmr` command. The library loads only when a command runs, so `--help` does not wait for torch."""
 
 import argparse
-import importlib
 import logging
-import pkgutil
 import re
 import sys
 from collections.abc import Sequence
 
 import openvmr
+from openvmr.cli import actions, datasets, search  # noqa: F401  # Each adds its commands.
+from openvmr.cli.options import COMMANDS
 from openvmr.common.errors import OpenVMRError
 
 ERROR = 2
@@ -22,17 +17,15 @@ INTERRUPTED = 130
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="openvmr", description=openvmr.__doc__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for found in pkgutil.iter_modules(__path__):
-        if found.name.startswith("_"):
-            continue
-        module = importlib.import_module(f"{__name__}.{found.name}")
-        about = module.__doc__ or ""
-        command = commands.add_parser(
-            found.name.replace("_", "-"), help=about.partition("\n")[0], description=about, allow_abbrev=False
-        )
-        module.add_arguments(command)
-        command.set_defaults(run=module.run, parser=command)
+    groups = {"": parser.add_subparsers(required=True, metavar="COMMAND")}
+    group = groups[""].add_parser("actions", help=actions.__doc__, description=actions.__doc__)
+    groups["actions"] = group.add_subparsers(required=True, metavar="COMMAND")
+    for words, (run, options) in sorted(COMMANDS.items()):
+        (within, _, name), about = words.rpartition(" "), run.__doc__ or ""
+        command = groups[within].add_parser(name, help=about.partition("\n")[0], description=about, allow_abbrev=False)
+        for flag, how in options:
+            command.add_argument(flag, **how)
+        command.set_defaults(run=run, parser=command)
     return parser
 
 
@@ -58,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(notices)
     logger.setLevel(logging.INFO)
     try:
-        return args.run(args)
+        return args.run(args) or 0
     except (OpenVMRError, OSError) as error:
         notices.handle(logging.makeLogRecord({"msg": f"openvmr: {error}"}))
         return ERROR

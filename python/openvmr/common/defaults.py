@@ -1,5 +1,8 @@
 """Defaults that the command line shows in its help, and so must be importable without torch."""
 
+from pathlib import Path
+
+SAMPLE = Path(__file__).parents[1] / "assets" / "sample.mp4"
 DEFAULT_ENCODER = "google/siglip2-base-patch16-224"
 DEFAULT_STRIDE = 2.0  # Seconds of video per embedded frame.
 DEFAULT_TOP = 5

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 import openvmr
 from benchmarks.search.accuracy import real_footage
-from openvmr.cli.demo import SAMPLE
+from openvmr.common.defaults import SAMPLE
 from openvmr.encoders.hub import fetch_model
 from openvmr.untrained import load_matcher
 from openvmr.video.sampling import Samples

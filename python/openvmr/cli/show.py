@@ -1,15 +1,16 @@
-"""Options and output that the search commands share."""
+"""Answers, reports and notices, as the terminal shows them."""
 
 from __future__ import annotations
 
 import argparse
+import json
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from openvmr.common.defaults import DEFAULT_ENCODER, DEFAULT_STRIDE
 from openvmr.common.display import clock, printable
 
 if TYPE_CHECKING:
@@ -21,20 +22,16 @@ logger = logging.getLogger(__name__)
 _WIDTH = 32
 
 
-def add_encoder_options(parser: argparse.ArgumentParser, *, or_model: bool = False) -> None:
-    if or_model:
-        parser.add_argument("--model", type=Path, metavar="DIR", help="search with a model from `openvmr train`")
-    parser.add_argument(
-        "--encoder", metavar="NAME", help=f"a CLIP-like model's hub name or folder (default: {DEFAULT_ENCODER})"
-    )
-    parser.add_argument(
-        "--stride", type=float, metavar="SECONDS", help=f"time between embedded frames (default: {DEFAULT_STRIDE:g})"
-    )
-    parser.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+def print_report(args: argparse.Namespace, report: dict[str, Any]) -> None:
+    """Under torchrun, only the first process prints it."""
+    if os.environ.get("RANK", "0") == "0":
+        print_metrics({"model": args.out, **report}, args.json)
 
 
-def encoder_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("model", "encoder", "stride", "device") if name in args}
+def print_metrics(metrics: dict[str, Any], as_json: bool) -> None:
+    from openvmr.evaluation.evaluate import format_metrics, rounded
+
+    print(json.dumps(rounded(metrics), indent=2) if as_json else format_metrics(metrics))
 
 
 def report_skipped(skipped: Sequence[Skipped]) -> None:
