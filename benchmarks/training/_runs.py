@@ -6,9 +6,10 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from benchmarks.annotations import write_annotations
 from openvmr.common.atomic import write_json
 from openvmr.encoders.sentences import EncodedSentence, SentenceEncoder
-from openvmr.formats.annotations.moments import Annotation, read_annotations, write_annotations
+from openvmr.formats.annotations.moments import Annotation, read_annotations
 
 SEEDS = (0, 1, 2)
 SAMPLE = 1500

@@ -16,8 +16,7 @@ from openvmr.encoders.wording import as_captions
 from openvmr.indexing.cache import calibration_path
 from openvmr.indexing.frames import FrameTrack
 from openvmr.indexing.indexer import index_videos
-from openvmr.untrained import Calibration
-from openvmr.untrained.calibration import PEAK, SHIPPED
+from openvmr.untrained.calibration import PEAK, SHIPPED, Calibration
 
 PALETTE = {
     "grey": (128, 128, 128),

@@ -21,7 +21,7 @@ from openvmr.common.settings import checked
 from openvmr.common.timeline import Timeline
 from openvmr.formats.checkpoints import fitting_together, load_model, save_model
 from openvmr.formats.detections import Detections
-from openvmr.formats.text import Positive
+from openvmr.formats.values import Positive
 
 KIND = "action localisation"
 KNOWN_FILE = "known.json"

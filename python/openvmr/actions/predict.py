@@ -26,7 +26,7 @@ from openvmr.formats.detections import Detections, write_detections
 from openvmr.formats.outputs import check_output
 from openvmr.formats.stores.features import FeatureStore, StoreInfo, as_store
 from openvmr.indexing.frames import FrameTrack
-from openvmr.indexing.indexer import index_videos
+from openvmr.indexing.indexer import readable
 from openvmr.metrics.action_plots import plot_timeline
 from openvmr.video.files import Skipped, list_videos
 
@@ -140,12 +140,9 @@ def _from_videos(model: ActionModel, paths: Sequence[Path], skipped: list[Skippe
     files, unlisted = list_videos(paths)
     skipped += unlisted
     ids = video_ids(files, paths)
-    for video in index_videos(files, [FrameTrack(load_encoder(spec.encoder, device), spec.stride)]):
-        if isinstance(video, Skipped):
-            skipped.append(video)
-        elif (width := video.frames.rows.shape[1]) != spec.feature_width:
+    for video in readable(files, FrameTrack(load_encoder(spec.encoder, device), spec.stride), skipped):
+        if (width := video.frames.rows.shape[1]) != spec.feature_width:
             raise OpenVMRError(f"{spec.encoder} gives {width} channels, expected {spec.feature_width}.")
-        else:
-            yield ids[video.video], video.frames.rows, video.frames.timeline
+        yield ids[video.video], video.frames.rows, video.frames.timeline
     if len(skipped) == len(files) + len(unlisted):
         raise OpenVMRError(f"No video can be read. {printable(skipped[0].video)}: {skipped[0].cause}")

@@ -78,7 +78,6 @@ def train_actions(
         windows = [(w.vid, w.start, w.segments.tolist(), w.labels.tolist()) for w in task.windows]
         data = data_digest([*windows, task.held_out, task.timelines, model.spec])
         run.declare({**dataclasses.asdict(recipe), "data": data})
-        logger.info("Feature rows are %s.", describe_timing(store.info.stride, store.info.window))
         logger.info(
             "Learning %d classes from %d windows of %d rows.", len(model.spec.classes), len(windows), recipe.window
         )

@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import openvmr
 from openvmr.common.defaults import DEFAULT_ENCODER, DEFAULT_STRIDE
 from openvmr.common.errors import OpenVMRError
 
@@ -64,15 +63,14 @@ RUN = (
 
 def call(function: Callable[..., Any], args: argparse.Namespace, **others: Any) -> Any:
     """Call a library function with each option that is one of its parameters, the feature store and the settings."""
+    from openvmr.formats.stores.features import FeatureStore
+    from openvmr.formats.text import read_json
+
     given = vars(args) | others
     if "set" in given:
-        from openvmr.formats.text import read_json
-
         given["settings"] = (read_json(args.config) if args.config else {}) | dict(map(_assignment, args.set))
     if "array" in given and args.features:
-        given["features"] = openvmr.FeatureStore(
-            args.features, array=args.array, stride=args.stride, window=args.window
-        )
+        given["features"] = FeatureStore(args.features, array=args.array, stride=args.stride, window=args.window)
     return function(**{name: given[name] for name in inspect.signature(function).parameters if name in given})
 
 

@@ -1,7 +1,5 @@
 """Answers, reports and notices, as the terminal shows them."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import logging
@@ -9,13 +7,11 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from openvmr.common.display import clock, printable
-
-if TYPE_CHECKING:
-    from openvmr.search.answer import Answer, Moment
-    from openvmr.video.files import Skipped
+from openvmr.search.answer import Answer, Moment
+from openvmr.video.files import Skipped
 
 logger = logging.getLogger(__name__)
 

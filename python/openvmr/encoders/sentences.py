@@ -17,10 +17,8 @@ BATCH = 64
 
 
 class EncodedSentence(NamedTuple):
-    """`vector` (D,) has unit length. `ids` (L,) index the embedding table."""
-
-    vector: Tensor
-    ids: Tensor
+    vector: Tensor  # (D,) of unit length.
+    ids: Tensor  # (L,) indices into the embedding table.
 
 
 class SentenceEncoder:

@@ -14,7 +14,7 @@ from openvmr.formats.annotations.moments import Annotation, read_annotations
 from openvmr.formats.datasets import duration_finder
 from openvmr.formats.predictions import Prediction, match_predictions, read_predictions
 from openvmr.formats.stores.features import FeatureStore, as_store
-from openvmr.formats.text import Number
+from openvmr.formats.values import Number
 from openvmr.metrics.moments import IOUS, RANKS, Metrics, moment_metrics
 from openvmr.metrics.plots import plot_distributions, plot_presence
 

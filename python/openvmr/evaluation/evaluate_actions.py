@@ -11,7 +11,7 @@ from openvmr.common.paths import Paths
 from openvmr.common.settings import checked
 from openvmr.formats.annotations.actions import ActionVideo, read_actions, read_known, suggest_label
 from openvmr.formats.detections import OOD_SCORES, Detections, read_detections
-from openvmr.formats.text import Number
+from openvmr.formats.values import Number
 from openvmr.metrics.action_plots import plot_open_set
 from openvmr.metrics.actions import TIOUS, action_metrics, match_actions
 

@@ -1,7 +1,6 @@
 """Predictions for annotation rows, through the same scorers as `find`."""
 
 import itertools
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from tqdm import tqdm
 from openvmr.common.defaults import DEFAULT_THRESHOLD
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import Paths
-from openvmr.common.timeline import Timeline, describe_timing
+from openvmr.common.timeline import Timeline
 from openvmr.encoders.paired import load_encoder
 from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.datasets import load_splits
@@ -22,8 +21,6 @@ from openvmr.grounding.scorer import load_scorer
 from openvmr.indexing.tracks import Footage
 from openvmr.scoring import Query, Scorer
 from openvmr.untrained.scorer import UntrainedScorer
-
-logger = logging.getLogger(__name__)
 
 _AT_ONCE = 64  # Sentences of one video.
 
@@ -61,7 +58,6 @@ def predict(
             f"does, and no `text_features` are read."
         )
     (rows,), timelines, _ = load_splits([annotations], store, durations, scorer.check(store))
-    logger.info("Feature rows are %s.", describe_timing(store.info.stride, store.info.window))
     predictions = predict_rows(scorer, rows, store, timelines, top)
     if out:
         write_predictions(out, predictions)

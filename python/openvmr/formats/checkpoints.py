@@ -23,18 +23,18 @@ MODEL_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 
 
-def _write(path: Path, tensors: Mapping[str, Tensor], header: dict[str, str] | None = None) -> None:
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: dict[str, str] | None = None) -> None:
     owned = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     with atomic_write(path) as partial:
         partial.write_bytes(save(owned, header))
 
 
-def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+def read_tensors(path: Path, advice: str = "") -> tuple[dict[str, Tensor], dict[str, str]]:
     try:
         with safe_open(path, "pt") as file:
             return {name: file.get_tensor(name).clone() for name in list(file.keys())}, file.metadata() or {}
     except SafetensorError as error:
-        raise OpenVMRError(f"{path} is damaged: {error}") from None
+        raise OpenVMRError(f"{path} is damaged: {error}{advice}") from None
 
 
 def _check(about: dict[str, Any], kind: str, path: Path, newest: int = VERSION) -> None:
@@ -46,7 +46,7 @@ def _check(about: dict[str, Any], kind: str, path: Path, newest: int = VERSION) 
 
 def save_model(folder: str | Path, kind: str, about: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
     """`kind` names the sort of model. The JSON is written last: a folder that has it is complete."""
-    _write(Path(folder, WEIGHTS_FILE), weights)
+    write_tensors(Path(folder, WEIGHTS_FILE), weights)
     write_json(Path(folder, MODEL_FILE), {"kind": kind, "version": VERSION, **about})
 
 
@@ -56,7 +56,7 @@ def load_model(folder: str | Path, kind: str, newest: int = VERSION) -> tuple[di
         raise OpenVMRError(f"{folder} is not the folder of a finished model: it has no {MODEL_FILE}.")
     about = read_json(file)
     _check(about, kind, file, newest)
-    return about, _read(Path(folder, WEIGHTS_FILE))[0]
+    return about, read_tensors(Path(folder, WEIGHTS_FILE))[0]
 
 
 @contextmanager
@@ -70,11 +70,11 @@ def fitting_together(folder: str | Path) -> Iterator[None]:
 
 
 def save_state(path: Path, about: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    _write(path, tensors, {"about": json.dumps({"kind": "training state", "version": VERSION, **about})})
+    write_tensors(path, tensors, {"about": json.dumps({"kind": "training state", "version": VERSION, **about})})
 
 
 def load_state(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    tensors, header = _read(path)
+    tensors, header = read_tensors(path)
     about = only_json(header.get("about", "{}"), path)
     _check(about, "training state", path)
     return about, tensors

@@ -9,7 +9,7 @@ from dataclasses import replace
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.ids import Ids
 from openvmr.common.paths import Paths
-from openvmr.common.timeline import Timeline
+from openvmr.common.timeline import Timeline, describe_timing
 from openvmr.formats.annotations.moments import Annotation, DurationOf, read_annotations, read_durations
 from openvmr.formats.stores.features import FeatureStore
 
@@ -44,6 +44,7 @@ def make_timelines(
             f"{len(unknown)} videos have no duration, such as {unknown[0]!r}, so their rows have no times. "
             f"Pass a file as `durations`, or the store's `stride` if the rows are a fixed number of seconds apart."
         )
+    logger.info("Feature rows are %s.", describe_timing(stride, window))
     timelines, misfits = {}, []
     for vid, (rows, _) in shapes.items():
         timeline = Timeline(rows, 1.0, stride, window)

@@ -10,12 +10,12 @@ from typing import Any, ClassVar
 from openvmr.common.atomic import write_text
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.settings import checked
-from openvmr.formats import text
+from openvmr.formats import text, values
 from openvmr.formats.annotations.moments import Annotation
 
 logger = logging.getLogger(__name__)
 
-ScoredWindow = tuple[text.Seconds, text.Seconds, text.Number]
+ScoredWindow = tuple[values.Seconds, values.Seconds, values.Number]
 #: The file's name for each field of a Prediction that it names otherwise.
 _KEYS = {"windows": "pred_relevant_windows"} | {key: f"pred_{key}" for key in ("exist_score", "reason", "familiarity")}
 
@@ -32,9 +32,9 @@ class Prediction:
     vid: str | None
     query: str = field(compare=False)
     windows: tuple[ScoredWindow, ...]
-    exist_score: text.Number | None = None
+    exist_score: values.Number | None = None
     reason: str | None = field(default=None, compare=False)
-    familiarity: text.Number | None = field(default=None, compare=False)
+    familiarity: values.Number | None = field(default=None, compare=False)
 
     __pydantic_config__: ClassVar = {"alias_generator": lambda name: _KEYS.get(name, name)}
 
@@ -52,8 +52,8 @@ def write_predictions(path: str | Path, predictions: Iterable[Prediction]) -> No
 
 
 def _prediction(record: dict[str, Any]) -> Prediction:
-    vid = None if record.get("vid") is None else text.as_video(record["vid"])
-    identity = {"qid": text.as_id(record["qid"], "qid"), "vid": vid, "query": str(record.get("query", ""))}
+    vid = None if record.get("vid") is None else values.as_video(record["vid"])
+    identity = {"qid": values.as_id(record["qid"], "qid"), "vid": vid, "query": str(record.get("query", ""))}
     return checked(Prediction, record | identity)
 
 
@@ -68,7 +68,7 @@ def read_predictions(source: str | Path | Iterable[Prediction | dict[str, Any]])
     predictions = []
     with text.located(path) as at:
         for at.place, record in records:
-            predictions.append(record if isinstance(record, Prediction) else _prediction(text.as_object(record)))
+            predictions.append(record if isinstance(record, Prediction) else _prediction(values.as_object(record)))
     if not predictions:
         raise OpenVMRError(f"{path} holds no predictions.")
     if unscored := sum(found.exist_score is None for found in predictions):

@@ -1,6 +1,5 @@
 """`index` and `extract`: embed videos before anything is asked of them."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from openvmr.common.ids import video_ids
@@ -8,8 +7,7 @@ from openvmr.encoders.paired import load_encoder
 from openvmr.formats.annotations.moments import Paths, as_paths
 from openvmr.formats.stores.features import StoreWriter
 from openvmr.indexing.frames import FrameTrack
-from openvmr.indexing.indexer import index_videos
-from openvmr.indexing.tracks import IndexedVideo
+from openvmr.indexing.indexer import readable
 from openvmr.video.files import Skipped, list_videos, my_share
 
 
@@ -19,7 +17,7 @@ def index(
     """Embed videos ahead of time; under torchrun, this rank's share. Returns those indexed and those unreadable."""
     videos, skipped = list_videos(as_paths(path))
     frames = FrameTrack(load_encoder(encoder, device), stride)
-    return [video.video for video in _readable(frames, videos, skipped)], skipped
+    return [video.video for video in readable(my_share(videos), frames, skipped)], skipped
 
 
 def extract(
@@ -29,16 +27,8 @@ def extract(
     videos, skipped = list_videos([path])
     frames, ids, written = FrameTrack(load_encoder(encoder, device), stride), video_ids(videos, [Path(path)]), []
     store = StoreWriter(Path(out).expanduser(), stride=frames.stride, encoder=frames.encoder.name)
-    for video in _readable(frames, videos, skipped):
+    for video in readable(my_share(videos), frames, skipped):
         store.add(ids[video.video], video.frames.rows.numpy(), video.duration)
         written.append(video.video)
     store.finish()
     return written, skipped
-
-
-def _readable(frames: FrameTrack, videos: list[Path], skipped: list[Skipped]) -> Iterator[IndexedVideo]:
-    for result in index_videos(my_share(videos), [frames]):
-        if isinstance(result, Skipped):
-            skipped.append(result)
-        else:
-            yield result

@@ -15,6 +15,7 @@ from safetensors.numpy import save
 
 from openvmr.common.atomic import atomic_write
 from openvmr.common.errors import OpenVMRError
+from openvmr.video.reader import UnreadableVideo
 
 VERSION = 1
 _PROBE_BYTES = 1 << 16
@@ -57,7 +58,10 @@ def entry_path(video: Path, encoder: str, revision: str, stride: float) -> Path:
     The name follows the file's size, its modification time and samples of its bytes rather than its path, so a moved
     or renamed video keeps its index and a changed one does not.
     """
-    key = json.dumps([VERSION, encoder, revision, stride, video.stat().st_mtime_ns, sample_hash(video, probes=5)])
+    try:
+        key = json.dumps([VERSION, encoder, revision, stride, video.stat().st_mtime_ns, sample_hash(video, probes=5)])
+    except OSError as error:
+        raise UnreadableVideo(video, error.strerror or str(error)) from error
     return index_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
 
 

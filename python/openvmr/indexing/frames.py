@@ -15,7 +15,6 @@ from openvmr.indexing import cache
 from openvmr.indexing.embedding import CHUNK_ROWS, embed_chunks
 from openvmr.indexing.progress import Progress
 from openvmr.indexing.tracks import FRAMES, Rows
-from openvmr.video.reader import UnreadableVideo
 from openvmr.video.sampling import Samples, expected_seconds
 
 STRIDES = (0.04, 600.0)
@@ -33,11 +32,7 @@ class FrameTrack:
         self.encoder, self.stride = encoder, float(stride)
 
     def entry(self, video: Path) -> Path:
-        revision = self.encoder.revision
-        try:
-            return cache.entry_path(video, self.encoder.name, revision, self.stride)
-        except OSError as error:
-            raise UnreadableVideo(video, error.strerror or str(error)) from error
+        return cache.entry_path(video, self.encoder.name, self.encoder.revision, self.stride)
 
     def read(self, entry: Path) -> Rows | None:
         stored = cache.read_rows(entry)

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from filelock import Timeout
+
 from openvmr.indexing import unfinished
 from openvmr.indexing.progress import Progress
 from openvmr.indexing.tracks import IndexedVideo, Track, TrackMaker
@@ -32,6 +34,15 @@ def index_videos(
                 yield IndexedVideo(dict(tracks[video]), video)
 
 
+def readable(videos: Sequence[Path], maker: TrackMaker, skipped: list[Skipped]) -> Iterator[IndexedVideo]:
+    """The videos with that one track. Those that cannot be read are added to `skipped`."""
+    for result in index_videos(videos, [maker]):
+        if isinstance(result, Skipped):
+            skipped.append(result)
+        else:
+            yield result
+
+
 def _make(maker: TrackMaker, videos: Sequence[Path], progress: Progress) -> _Made:
     """Those in the cache come first, and those that another process holds last."""
     jobs: list[_Job] = []
@@ -56,7 +67,7 @@ def _build(maker: TrackMaker, jobs: list[_Job], progress: Progress, wait: bool) 
                 track = maker.read(entry) or maker.build(video, entry, parts, progress)
         except UnreadableVideo as error:
             yield Skipped(video, error.cause)
-        except unfinished.Busy:
+        except Timeout:
             held_elsewhere.append((video, entry, seconds))
         else:
             yield video, track

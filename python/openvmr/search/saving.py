@@ -1,7 +1,6 @@
 """Save moments as video files."""
 
 import itertools
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from openvmr.search.answer import Moment
 from openvmr.video.cutting import write_clip
 
 
-def cut_clips(moments: Iterable[Moment], folder: str | os.PathLike[str]) -> list[Path]:
+def cut_clips(moments: Iterable[Moment], folder: str | Path) -> list[Path]:
     """Write each moment into `folder` as an MP4 named after its video and times. No file is overwritten."""
     clips = []
     for moment in moments:

@@ -3,13 +3,11 @@
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor, nn
 
-from openvmr.common.atomic import atomic_write
 from openvmr.common.defaults import DEFAULT_ENCODER
 from openvmr.common.errors import OpenVMRError
+from openvmr.formats.checkpoints import read_tensors, write_tensors
 from openvmr.indexing.cache import calibration_path, sample_hash
 from openvmr.untrained.growth import END_FEATURES
 
@@ -92,19 +90,12 @@ class Calibration(nn.Module):
         return torch.stack(torch.broadcast_tensors(*cosines, *(self.kinds @ query), scenes), 1)
 
     def save(self, path: Path, encoder: str) -> None:
-        with atomic_write(path) as partial:
-            tensors = {name: tensor.contiguous() for name, tensor in self.state_dict().items()}
-            partial.write_bytes(save(tensors, {"version": VERSION, "encoder": encoder}))
+        write_tensors(path, self.state_dict(), {"version": VERSION, "encoder": encoder})
 
     @classmethod
     def load(cls, path: Path) -> "Calibration":
-        try:
-            with safe_open(path, "pt") as file:
-                version = (file.metadata() or {}).get("version")
-                tensors = {name: file.get_tensor(name) for name in list(file.keys())}
-        except SafetensorError as error:
-            raise OpenVMRError(f"{path} is damaged ({error}); fit it again with `openvmr calibrate`") from error
-        if version != VERSION:
+        tensors, header = read_tensors(path, advice="; fit it again with `openvmr calibrate`")
+        if (version := header.get("version")) != VERSION:
             raise OpenVMRError(f"{path} has version {version}, not {VERSION}; fit it again with `openvmr calibrate`")
         with torch.random.fork_rng(devices=[]):  # Loading must not move the caller's random numbers on.
             calibration = cls(tensors["things"])

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ class Samples:
                     shown, orientation = frame, Orientation.of(frame)  # type: ignore[arg-type]
                 due = self._rows_before(time) - row
                 if due > 0:
-                    yield from _repeat(orientation.picture(shown, self.size, self.size), due)
+                    yield from repeat(orientation.picture(shown, self.size, self.size), due)
                     row += due
                 shown = frame
             if shown is None:
@@ -51,7 +52,7 @@ class Samples:
             self.duration = end
             self._warn_if_cut_short(video.stated_seconds)
             rows = max(1, math.ceil(self.duration / self.stride - SLIVER))
-            yield from _repeat(orientation.picture(shown, self.size, self.size), rows - row)
+            yield from repeat(orientation.picture(shown, self.size, self.size), rows - row)
 
     def _reach(self, time: float) -> None:
         _check_length(self.path, time, self.stride)
@@ -89,7 +90,3 @@ def _check_length(path: Path, seconds: float, stride: float) -> None:
         raise UnreadableVideo(path, f"it runs past the limit of {MAX_HOURS} hours")
     if seconds > MAX_ROWS * stride:
         raise UnreadableVideo(path, f"it takes over {MAX_ROWS:,} frames at a stride of {stride:g} s; use a longer one")
-
-
-def _repeat(picture: np.ndarray, times: int) -> Iterator[np.ndarray]:
-    return (picture for _ in range(times))

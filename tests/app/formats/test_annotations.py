@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from benchmarks.annotations import write_annotations
 from openvmr import OpenVMRError
 from openvmr.formats import text as text_files
-from openvmr.formats.annotations.moments import Annotation, read_annotations, read_durations, write_annotations
+from openvmr.formats.annotations.moments import Annotation, read_annotations, read_durations
 from openvmr.formats.annotations.times import parse_time
 
 ROW = {"qid": 7, "query": "A dog swims.", "vid": "xy_z_60.0_210.0", "duration": 150}

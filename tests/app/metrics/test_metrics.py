@@ -4,7 +4,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from openvmr.formats.annotations.moments import Annotation, read_annotations, write_annotations
+from benchmarks.annotations import write_annotations
+from openvmr.formats.annotations.moments import Annotation, read_annotations
 from openvmr.formats.predictions import Prediction, write_predictions
 from openvmr.metrics import baselines, ranking
 from openvmr.metrics.moments import moment_metrics

@@ -16,7 +16,7 @@ import openvmr
 from benchmarks.search.accuracy import real_footage
 from openvmr.common.defaults import SAMPLE
 from openvmr.encoders.hub import fetch_model
-from openvmr.untrained import load_matcher
+from openvmr.untrained.matcher import load_matcher
 from openvmr.video.sampling import Samples
 from tests.app.conftest import indexed
 

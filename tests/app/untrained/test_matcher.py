@@ -11,8 +11,9 @@ from torch.nn import functional as F
 import openvmr
 from openvmr.common.errors import OpenVMRError
 from openvmr.formats.stores.features import StoreWriter
-from openvmr.untrained import Calibration, Matcher, Reel, load_matcher
-from openvmr.untrained.calibration import SHIPPED
+from openvmr.untrained.calibration import SHIPPED, Calibration
+from openvmr.untrained.matcher import Matcher, load_matcher
+from openvmr.untrained.reel import Reel
 
 
 @pytest.mark.parametrize("calibrated", [False, True])

@@ -18,19 +18,8 @@ from openvmr.formats.annotations import sheets
 from openvmr.formats.annotations.layouts import ABSENT, SHEET_HEADS, as_window, sheet_durations
 from openvmr.formats.annotations.moments import DurationOf, repair_windows
 from openvmr.formats.annotations.times import parse_time
-from openvmr.formats.text import (
-    as_id,
-    as_list,
-    as_object,
-    as_positive,
-    as_unicode,
-    as_video,
-    collector_paused,
-    located,
-    numbered_lines,
-    only_json,
-    read_text,
-)
+from openvmr.formats.text import collector_paused, located, numbered_lines, only_json, read_text
+from openvmr.formats.values import as_id, as_list, as_object, as_positive, as_unicode, as_video
 
 logger = logging.getLogger(__name__)
 

@@ -7,17 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from openvmr.formats.annotations import sheets
-from openvmr.formats.text import (
-    as_flag,
-    as_list,
-    as_object,
-    as_positive,
-    as_time,
-    json_records,
-    located,
-    numbered_lines,
-    read_text,
-)
+from openvmr.formats.text import json_records, located, numbered_lines, read_text
+from openvmr.formats.values import as_flag, as_list, as_object, as_positive, as_time
 
 Span = tuple[float, float]
 

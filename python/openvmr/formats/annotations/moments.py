@@ -1,30 +1,20 @@
 """Annotations of any layout as one kind of row, with labels repaired and identities checked."""
 
-import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from openvmr.common.atomic import write_text
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import Paths, as_paths
 from openvmr.formats.annotations import sheets
 from openvmr.formats.annotations.layouts import Span, note_duration, read_entries, sheet_durations
 from openvmr.formats.annotations.times import parse_time
-from openvmr.formats.text import (
-    as_id,
-    as_positive,
-    as_unicode,
-    as_video,
-    collector_paused,
-    located,
-    only_json,
-    read_text,
-)
+from openvmr.formats.text import collector_paused, located, only_json, read_text
+from openvmr.formats.values import as_id, as_positive, as_unicode, as_video
 
 logger = logging.getLogger(__name__)
 
@@ -109,17 +99,6 @@ def repair_windows(
             repairs["labels clipped to the video"] += 1
         kept.append(window)
     return tuple(kept)
-
-
-def write_annotations(path: str | Path, rows: Iterable[Annotation]) -> None:
-    """Write JSON Lines. A positive without a window gets a reversed one, so that it is read back as it was."""
-    lines = []
-    for row in rows:
-        record: dict[str, object] = {"qid": row.qid, "query": row.query, "vid": row.vid, "duration": row.duration}
-        if row.present is not None:
-            record["relevant_windows"] = row.windows or ([[1, 0]] if row.present else [])
-        lines.append(json.dumps(record, ensure_ascii=False) + "\n")
-    write_text(path, "".join(lines))
 
 
 def read_durations(paths: Paths) -> dict[str, float]:

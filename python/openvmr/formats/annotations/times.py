@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from openvmr.formats.text import as_time
+from openvmr.formats.values import as_time
 
 _LONGEST = 40  # Characters.
 _PLAIN = re.compile(r"\d+(\.\d*)?")

@@ -19,7 +19,8 @@ from openvmr.common.ids import Ids, without_video_suffix
 from openvmr.common.paths import Paths, as_paths
 from openvmr.common.settings import checked
 from openvmr.formats.stores.arrays import ArraySource
-from openvmr.formats.text import Positive, as_object, located, read_json
+from openvmr.formats.text import located, read_json
+from openvmr.formats.values import Positive, as_object
 
 logger = logging.getLogger(__name__)
 

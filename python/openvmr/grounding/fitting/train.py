@@ -85,11 +85,10 @@ def train(
         if start:
             start.check_store(store)
         width = start.spec.feature_width if start else None
-        splits, timelines, width = load_splits([train, val] if val else [train], store, durations, width)
+        splits, timelines, _ = load_splits([train, val] if val else [train], store, durations, width)
         spelt = one_spelling(timelines, store)
         splits = [[dataclasses.replace(row, vid=spelt[row.vid]) for row in rows] for rows in splits]
         train_rows, val_rows = _labelled(splits, timelines, chosen.seed)
-        logger.info("Feature rows are %s.", describe_timing(store.info.stride, store.info.window))
         text_store = TextStore(text_features) if text_features else None
         if start:
             source = start.text_source(text_store)
@@ -101,7 +100,7 @@ def train(
         texts = source.of_rows(train_rows + val_rows, start.spec.text_width if start else None)
         learning, held_out = Split(train_rows, texts[: len(train_rows)]), Split(val_rows, texts[len(train_rows) :])
         known = learning.positives()
-        spec = start.spec if start else _measure(chosen, store, width, timelines, known, source)
+        spec = start.spec if start else _measure(chosen, store, timelines, known, source)
         spec = dataclasses.replace(spec, token_pairs=count_token_pairs(known.texts, chosen))
         model = TrainedModel(name, chosen, spec)
         network, clips = model.network, clip_cache(store, timelines, spec.rows)
@@ -170,9 +169,7 @@ def _labelled(
         return examples.split_off(rows, seed)
     held_out = examples.usable_rows(splits[1], timelines, "validation")
     if shared := {row.vid for row in rows} & {row.vid for row in held_out}:
-        logger.warning(
-            "%d validation videos are also trained on, so the probability will be overconfident.", len(shared)
-        )
+        logger.warning("%d validation videos are also trained on: the probability will be overconfident.", len(shared))
     return rows, held_out
 
 
@@ -189,12 +186,7 @@ def _text_source(
 
 
 def _measure(
-    recipe: ModelSettings,
-    store: FeatureStore,
-    width: int,
-    timelines: dict[str, Timeline],
-    split: Split,
-    source: TextSource,
+    recipe: ModelSettings, store: FeatureStore, timelines: dict[str, Timeline], split: Split, source: TextSource
 ) -> ModelSpec:
     """Decide what the data decides."""
     usual = statistics.median_low(timelines[row.vid].rows for row in split.rows)
@@ -202,7 +194,7 @@ def _measure(
     labels = [examples.label_rows(row, timelines[row.vid], rows) for row in split.rows]
     text = split.texts[0]
     return ModelSpec(
-        feature_width=width,
+        feature_width=store[split.rows[0].vid].shape[1],
         text=source.kind,
         text_width=len(text.vector),
         word_width=text.words().shape[1] if text.words else 0,

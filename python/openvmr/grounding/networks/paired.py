@@ -13,7 +13,8 @@ from openvmr.grounding.networks.base import UNTRAINED, ModelSpec, Proposals, Sho
 from openvmr.grounding.networks.default import QUALITY_WIDTH, DefaultNetwork, DefaultSettings, QualityHead
 from openvmr.grounding.queries import Queries, Text
 from openvmr.grounding.videos import Clips
-from openvmr.untrained import Calibration, Matcher, load_matcher
+from openvmr.untrained.calibration import Calibration
+from openvmr.untrained.matcher import Matcher, load_matcher
 from openvmr_ext import temporal_iou
 
 UNTRAINED_FILE = "untrained.safetensors"

@@ -17,8 +17,7 @@ from openvmr.formats.annotations.moments import read_annotations
 from openvmr.formats.outputs import check_output
 from openvmr.formats.stores.features import FeatureStore
 from openvmr.indexing.cache import calibration_path
-from openvmr.untrained import Calibration, Matcher, Reel
-from openvmr.untrained.calibration import PEAK, Cloud
+from openvmr.untrained.calibration import PEAK, Calibration, Cloud
 from openvmr.untrained.fitting.practice import (
     Clip,
     captioned_clips,
@@ -30,6 +29,8 @@ from openvmr.untrained.fitting.practice import (
 )
 from openvmr.untrained.fitting.things import THINGS
 from openvmr.untrained.growth import end_features
+from openvmr.untrained.matcher import Matcher
+from openvmr.untrained.reel import Reel
 from openvmr_ext import temporal_iou
 
 logger = logging.getLogger(__name__)
@@ -207,7 +208,6 @@ def _match_examples(
             for query, index in questions(shown, others, noise, rng, max(2, size)):
                 match = matcher.match(reel, text[query], _WINDOWS)
                 truth = torch.zeros(2) if index is None else edges[index : index + 2]
-                examples.append(
-                    (match.evidence, temporal_iou(match.spans.float(), truth[None])[:, 0] >= 0.5, index is not None)
-                )
+                right = temporal_iou(match.spans.float(), truth[None])[:, 0] >= 0.5
+                examples.append((match.evidence, right, index is not None))
     return examples

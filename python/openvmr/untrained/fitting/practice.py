@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from openvmr.common.timeline import Timeline
 from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.stores.features import FeatureStore
-from openvmr.untrained import Calibration
+from openvmr.untrained.calibration import Calibration
 
 _SHORT_SHARE, _NONSENSE_SHARE, _LOOKALIKE_SHARE = 0.4, 0.08, 0.15
 _FUNCTION_WORDS = frozenset(
