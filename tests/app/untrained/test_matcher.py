@@ -5,13 +5,13 @@ import random
 
 import pytest
 import torch
-from openvmr.training.calibration import fit
 from torch.nn import functional as F
 
 import openvmr
 from openvmr.common.errors import OpenVMRError
 from openvmr.formats.stores.features import StoreWriter
 from openvmr.untrained.calibration import SHIPPED, Calibration
+from openvmr.untrained.fitting import fit
 from openvmr.untrained.matcher import Matcher, load_matcher
 from openvmr.untrained.reel import Reel
 
