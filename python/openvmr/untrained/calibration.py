@@ -1,5 +1,7 @@
 """All that is fitted to an encoder: where its embeddings usually lie, and two small heads."""
 
+import logging
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -7,9 +9,11 @@ from torch import Tensor, nn
 
 from openvmr.common.defaults import DEFAULT_ENCODER
 from openvmr.common.errors import OpenVMRError
+from openvmr.encoders.hub import WEIGHTS, fetch_model
 from openvmr.formats.checkpoints import read_tensors, write_tensors
 from openvmr.indexing.cache import calibration_path, sample_hash
 from openvmr.untrained.growth import END_FEATURES
+from openvmr.video.files import stamp
 
 VERSION = "1"
 SHIPPED = Path(__file__).parents[1] / "assets" / "siglip2-calibration.safetensors"
@@ -107,6 +111,17 @@ def find_calibration(encoder: str) -> Path | None:
     """The user's own calibration of this encoder, else the one that ships for the default encoder or a copy of it."""
     if calibration_path(encoder).is_file():
         return calibration_path(encoder)
-    weights = Path(encoder) / "model.safetensors"
-    is_default = encoder == DEFAULT_ENCODER or (weights.is_file() and sample_hash(weights, probes=256) == _SHIPPED_FOR)
-    return SHIPPED if is_default else None
+    weights = (fetch_model(encoder, [WEIGHTS]) if encoder == DEFAULT_ENCODER else Path(encoder)) / WEIGHTS
+    return SHIPPED if weights.is_file() and _fits_shipped(encoder, weights, stamp(weights)) else None
+
+
+@cache
+def _fits_shipped(encoder: str, weights: Path, _stamp: object) -> bool:
+    fits = sample_hash(weights, probes=256) == _SHIPPED_FOR
+    if not fits and encoder == DEFAULT_ENCODER:
+        logging.getLogger(__name__).warning(
+            "The weights of %s have changed since OpenVMR was calibrated for them, so searches cannot say that a "
+            "sentence is absent. Upgrade OpenVMR, or run `openvmr calibrate`.",
+            encoder,
+        )
+    return fits
