@@ -134,6 +134,19 @@ def test_malformed_input_names_its_place(read, content, message):
         read(content)
 
 
+def test_a_wrong_verdict_is_neither_a_moment_nor_an_absence(read):
+    head = "video,start,end,sentence,Verdict\n"
+    rows = read(head + "a,1,2,A dog,right\na,3,4,A dog,\na,5,6,A dog,Wrong\n")
+    assert [(row.present, row.windows, row.wrong) for row in rows] == [
+        (True, ((1, 2),), None),
+        (True, ((3, 4),), None),
+        (None, (), (5, 6)),
+    ]
+    for row in ("a,1,2,A dog,no", "a,absent,,A dog,wrong", "a,,,A dog,wrong", "a,2,1,A dog,wrong"):
+        with pytest.raises(OpenVMRError, match="line 2: the verdict"):
+            read(head + row)
+
+
 def test_milliseconds_beside_whole_seconds(read):
     assert read("video,start,end,sentence\na,5,12.345,b\na,20.125,31.417,c")[0].windows == ((5, 12.345),)
 

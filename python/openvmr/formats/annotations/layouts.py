@@ -19,6 +19,7 @@ SHEET_HEADS = {
     "sentence": ("sentence", "query", "caption", "description", "text"),
     "duration": ("video duration", "video length"),  # A bare "duration" is as often the moment's.
     "qid": ("qid",),
+    "verdict": ("verdict",),
 }
 ABSENT = ("absent", "none")
 _CHARADES_LINE = re.compile(r"^[^\s,;]+[ \t]+[-\d.]+[ \t]+[-\d.]+[ \t]*##", flags=re.M)
@@ -34,6 +35,7 @@ class Entry(NamedTuple):
     duration: Any
     windows: list[Span] | None
     in_sheet: bool = False
+    wrong: Span | None = None
 
 
 def read_entries(path: str | Path) -> Iterator[Entry]:
@@ -124,10 +126,12 @@ def note_duration(durations: dict[str, float], vid: str, value: Any) -> None:
 
 
 def _sheet(text: str, path: str | Path) -> Iterator[Entry]:
-    table = sheets.read_table(text, path, SHEET_HEADS, optional=("duration", "qid"))
+    table = sheets.read_table(text, path, SHEET_HEADS, optional=("duration", "qid", "verdict"))
     seconds_in, durations = table.time_reader("start", "end"), sheet_durations(table)
     with located(path) as at:
-        for at.place, qid, vid, start, end, sentence in table.rows("qid", "video", "start", "end", "sentence"):
+        for at.place, qid, vid, start, end, sentence, verdict in table.rows(
+            "qid", "video", "start", "end", "sentence", "verdict"
+        ):
             windows: list[Span] | None
             if not start and not end:
                 windows = None
@@ -135,4 +139,17 @@ def _sheet(text: str, path: str | Path) -> Iterator[Entry]:
                 windows = []
             else:
                 windows = [(seconds_in(start), seconds_in(end))]
-            yield Entry(at.place, qid or None, vid, sentence, durations.get(vid), windows, in_sheet=True)
+            wrong = _wrong_span(verdict, windows)
+            yield Entry(
+                at.place, qid or None, vid, sentence, durations.get(vid), None if wrong else windows, True, wrong
+            )
+
+
+def _wrong_span(verdict: str, windows: list[Span] | None) -> Span | None:
+    if verdict.lower() in ("", "right"):
+        return None
+    if verdict.lower() != "wrong":
+        raise ValueError(f"the verdict should be right, wrong or empty, found {verdict!r:.60}")
+    if not windows or windows[0][0] >= windows[0][1]:
+        raise ValueError("the verdict wrong needs a start and a later end: the span that does not show the sentence")
+    return windows[0]

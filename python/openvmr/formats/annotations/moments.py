@@ -27,7 +27,8 @@ class Annotation:
 
     `present` is True for a positive, False for a negative and None for an unlabelled row. A positive has no
     windows if repair dropped them all. `source` is the file that the row came from. A row `in_sheet` has room
-    for one moment, so others may give its sentence more.
+    for one moment, so others may give its sentence more. A row with a `wrong` span says only that this span does
+    not show the sentence, so its `present` is None.
     """
 
     qid: int | str
@@ -38,6 +39,7 @@ class Annotation:
     present: bool | None = None
     source: str = field(default="", compare=False)
     in_sheet: bool = field(default=False, compare=False)
+    wrong: Span | None = field(default=None, repr=False)  # A run's data digest of other rows stays as it was.
 
     @property
     def key(self) -> tuple[str, str]:
@@ -58,7 +60,7 @@ def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, cli
     for path in as_paths(paths):
         before, source, repairs = len(rows), str(path), Counter[str]()
         with located(path) as at:
-            for at.place, qid, vid, query, duration, written, in_sheet in read_entries(path):
+            for at.place, qid, vid, query, duration, written, in_sheet, wrong in read_entries(path):
                 qid, vid, query = len(rows) if qid is None else as_id(qid, "qid"), as_video(vid), _as_sentence(query)
                 duration = find_duration(vid) if duration is None else as_positive(duration, "the duration")
                 said = (at.place, query, duration, written and tuple(written))
@@ -66,10 +68,10 @@ def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, cli
                     raise ValueError(f"qid {qid!r} of video {vid!r} has other contents at {first[0]}")
                 windows = repair_windows(written or (), duration, repairs, clip=clip)
                 present = None if written is None else bool(written)
-                rows.append(Annotation(qid, vid, query, duration, windows, present, source, in_sheet))
+                rows.append(Annotation(qid, vid, query, duration, windows, present, source, in_sheet, wrong))
         if len(rows) == before:
             raise OpenVMRError(f"{path} holds no annotations.")
-        if 0 < (unlabelled := sum(row.present is None for row in rows[before:])) < len(rows) - before:
+        if 0 < (unlabelled := sum(row.present is None and not row.wrong for row in rows[before:])) < len(rows) - before:
             repairs["rows without times, which are neither trained on nor scored"] = unlabelled
         if repairs:
             logger.warning("%s: %s.", path, "; ".join(f"{kind}: {count}" for kind, count in repairs.items()))
