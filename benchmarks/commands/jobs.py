@@ -48,7 +48,7 @@ def serve(size: int) -> Work:
     """A search through the page's API, without the socket."""
     collection = Collection(inputs.folder(videos := count(size, 1, 100)), choose_scorer(None, None, None))
     collection.wait()
-    client = TestClient(create_app(collection), "http://127.0.0.1")
+    client = TestClient(create_app(collection, "token"), "http://127.0.0.1/token")
     return Work(
         f"{videos} indexed videos",
         None,

@@ -70,7 +70,10 @@ def extract(args: Namespace) -> int:
     *ENCODER,
 )
 def serve(args: Namespace) -> None:
-    """Open a page, reachable from this machine only, to search a video or a folder and watch the results."""
+    """Open a page to search a video or a folder and watch the results.
+
+    Only this machine can reach it, and only with the token in the printed address. OPENVMR_TOKEN sets that token.
+    """
     call(openvmr.serve, args, open_browser=sys.stdout.isatty() and not args.no_browser)
 
 

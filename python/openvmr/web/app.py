@@ -16,6 +16,7 @@ from openvmr.common.errors import OpenVMRError
 from openvmr.indexing.tracks import IndexedVideo
 from openvmr.video.cutting import thumbnail, write_clip
 from openvmr.video.files import Skipped
+from openvmr.web.access import RequireToken
 from openvmr.web.collection import Collection, NotReady, url_key
 
 LONGEST_PREVIEW = 60.0
@@ -23,14 +24,15 @@ TIMELINE_POINTS = 400
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; media-src 'self' blob:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",  # The address holds the token.
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
+    "Cache-Control": "private, no-cache",
 }
 
 api = APIRouter(prefix="/api")
 
 
-def create_app(collection: Collection) -> FastAPI:
+def create_app(collection: Collection, token: str) -> FastAPI:
     app = FastAPI(title="OpenVMR", docs_url=None, redoc_url=None)  # Those pages load scripts from the network.
     app.state.collection = collection
     app.include_router(api)
@@ -38,6 +40,7 @@ def create_app(collection: Collection) -> FastAPI:
     app.add_exception_handler(OpenVMRError, lambda _, error: JSONResponse({"detail": printable(error)}, 400))
     app.add_exception_handler(NotReady, lambda _, error: JSONResponse({"detail": str(error)}, 503))
     app.middleware("http")(_keep_to_this_page)
+    app.add_middleware(RequireToken, token=token)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
     return app
 
@@ -45,7 +48,7 @@ def create_app(collection: Collection) -> FastAPI:
 async def _keep_to_this_page(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
     """Other sites open in the same browser may link here, but not call the API or embed the videos."""
     foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
-    if foreign and request.url.path != "/":
+    if foreign and request.url.path.rstrip("/") != request.scope.get("root_path", ""):
         return JSONResponse({"detail": "requests from other sites are refused"}, 403)
     response = await respond(request)
     response.headers.update(_HEADERS)

@@ -1,8 +1,9 @@
 """Run the page on this machine's loopback address."""
 
 import os
+import secrets
 import socket
-import webbrowser
+from contextlib import nullcontext
 from pathlib import Path
 
 from openvmr.common.defaults import DEFAULT_PORT
@@ -15,6 +16,7 @@ def serve(
     path: str | Path,
     *,
     port: int | None = None,
+    token: str | None = None,
     open_browser: bool = False,
     model: str | Path | None = None,
     encoder: str | None = None,
@@ -23,19 +25,24 @@ def serve(
 ) -> None:
     """Serve the search page for a video or a folder until interrupted. Its address is printed.
 
-    Without a `port` it takes the default one or, if that is in use, any that is free.
+    Without a `port` it takes the default one or, if that is in use, any that is free. Only requests with the
+    `token` are answered. It defaults to the environment's OPENVMR_TOKEN, or else to a new random one.
     """
     import uvicorn
 
+    from openvmr.web.access import chosen_token, opened_in_browser
     from openvmr.web.app import create_app
 
+    chosen = chosen_token(token)
+    token = chosen or secrets.token_hex(16)
     with _listen(port) as listener:
-        app = create_app(Collection(Path(path), choose_scorer(model, encoder, stride, device)))
+        app = create_app(Collection(Path(path), choose_scorer(model, encoder, stride, device)), token)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        print(f"The search page is at {address} (Ctrl+C to stop)", flush=True)
-        if open_browser:
-            webbrowser.open(address)
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)).run([listener])
+        # A script's output often goes to a log that others can read, and a script knows its own token.
+        print(f"The search page is at {address}/{'YOUR_TOKEN' if chosen else token}/ (Ctrl+C to stop)", flush=True)
+        config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=1)
+        with opened_in_browser(f"{address}/{token}/") if open_browser else nullcontext():
+            uvicorn.Server(config).run([listener])
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -12,7 +12,7 @@ from openvmr.web.collection import url_key
 
 @pytest.fixture
 def client(collection):
-    return TestClient(create_app(collection), "http://127.0.0.1:8765")
+    return TestClient(create_app(collection, "token"), "http://127.0.0.1:8765/token")
 
 
 def search(client, sentence):

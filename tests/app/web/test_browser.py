@@ -7,6 +7,7 @@ import threading
 import pytest
 import uvicorn
 
+from openvmr.web.access import opened_in_browser
 from openvmr.web.app import create_app
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -34,7 +35,9 @@ def page(browser, unindexed):
     """Fails the test if the page throws, or asks anything of another address."""
     with socket.create_server(("127.0.0.1", 0)) as listener, browser.new_page() as page:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server = uvicorn.Server(uvicorn.Config(create_app(unindexed), log_level="error", timeout_graceful_shutdown=1))
+        server = uvicorn.Server(
+            uvicorn.Config(create_app(unindexed, "token"), log_level="error", timeout_graceful_shutdown=1)
+        )
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         faults = []
@@ -43,7 +46,7 @@ def page(browser, unindexed):
             "request",
             lambda request: address in request.url or request.url.startswith("data:") or faults.append(request.url),
         )
-        page.goto(address)
+        page.goto(f"{address}/token/")
         yield page
         page.close()
         server.should_exit = True
@@ -95,6 +98,14 @@ def test_not_here_keeps_the_closest_matches_one_click_away(collection, page):
     expect(page.locator("#moments li")).to_have_count(0)
     page.get_by_role("button", name="Show the closest matches").click()
     expect(page.locator("#moments li").first).to_be_visible()
+
+
+def test_the_file_that_opens_the_browser_leads_to_the_page_and_sets_no_cookie(collection, page, browser, monkeypatch):
+    with browser.new_page() as other:
+        monkeypatch.setattr("webbrowser.open", other.goto)
+        with opened_in_browser(page.url):
+            expect(other.locator("#summary")).to_contain_text("3 videos")
+        assert other.context.cookies() == []
 
 
 def test_names_and_sentences_stay_text(collection, page):
