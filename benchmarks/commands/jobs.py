@@ -36,8 +36,10 @@ def index(size: int) -> Work:
 
 def find(size: int, model: Path | None = None) -> Work:
     folder = inputs.folder(videos := count(size, 1, 100))
-    arguments = ["find", folder, "a cat", *(["--model", model] if model else [])]
-    return Work(f"{videos} indexed videos", arguments, lambda: openvmr.find(folder, _new_sentence(), model=model))
+    arguments = ["find", folder, "a cat", "--quick", *(["--model", model] if model else [])]
+    return Work(
+        f"{videos} indexed videos", arguments, lambda: openvmr.find(folder, _new_sentence(), quick=True, model=model)
+    )
 
 
 def find_model(size: int) -> Work:

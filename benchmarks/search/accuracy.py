@@ -93,7 +93,7 @@ def real_footage(videos: Path, split: str, verbose: bool = False) -> Figures:
     frames = {one.video.stem: one.frames.rows.numpy() for one in indexed if isinstance(one, IndexedVideo)}
     ours, baseline, right = [], [], []
     for row in rows:
-        answer = openvmr.find(videos / f"{row.vid}.mp4", row.query)
+        answer = openvmr.find(videos / f"{row.vid}.mp4", row.query, quick=True)
         baseline.append(threshold_rule(row, frames[row.vid]))
         windows = tuple((moment.start, moment.end, moment.score) for moment in answer.candidates)
         ours.append(replace(baseline[-1], windows=windows, exist_score=answer.probability))

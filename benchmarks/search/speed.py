@@ -98,7 +98,8 @@ def cold(scratch: Path, _: Path) -> None:
     run(*OURS, "index", SAMPLE)
     run(*PLAIN, "index", scratch, SAMPLE)
     pairs = [
-        (run(*OURS, "find", SAMPLE, "a cat"), run(*PLAIN, "find", scratch / "sample.npy", "a cat")) for _ in range(5)
+        (run(*OURS, "find", SAMPLE, "a cat", "--quick"), run(*PLAIN, "find", scratch / "sample.npy", "a cat"))
+        for _ in range(5)
     ]
     ours, plain = np.median(pairs, 0)
     compare("Cold find", ours[0], plain=plain[0])
@@ -135,12 +136,14 @@ def warm(scratch: Path, _: Path) -> None:
     for hours in (1, 100):
         rows = np.concatenate(list(indexed_hours(folder := scratch / f"{hours}h", hours)))
         sentences = [f"{sentence}, take {hours}" for sentence in SENTENCES]
-        whole, after_encoder = (seconds_each(lambda text: openvmr.find(folder, text), sentences) for _ in range(2))
+        whole, after_encoder = (
+            seconds_each(lambda text: openvmr.find(folder, text, quick=True), sentences) for _ in range(2)
+        )
         theirs = seconds_each(lambda text: plain.find(rows, text), sentences)  # noqa: B023
         compare(f"Warm query, {hours} h", float(np.median(whole)), plain=float(np.median(theirs)))
         rest = f"{1e3 * np.median(after_encoder):.1f} ms (slowest {1e3 * after_encoder.max():.1f})"
         print(f"  slowest {whole.max():.3f} s; after the text encoder {rest}")
-        print(f"  cold find {run(*OURS, 'find', folder, 'a cat')[0]:.1f} s")
+        print(f"  cold find {run(*OURS, 'find', folder, 'a cat', '--quick')[0]:.1f} s")
 
 
 def long(scratch: Path, _: Path) -> None:

@@ -10,12 +10,15 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from torch.nn import functional as F
 
 from openvmr.cli import main
+from openvmr.common.defaults import LOOK_MODEL
 from openvmr.common.errors import OpenVMRError
+from openvmr.encoders.hub import fetch_model
 from openvmr.encoders.paired import load_encoder, register_encoder
 from openvmr.encoders.wording import as_captions
 from openvmr.indexing.cache import calibration_path
 from openvmr.indexing.frames import FrameTrack
 from openvmr.indexing.indexer import index_videos
+from openvmr.search.second_look import load_second_look
 from openvmr.untrained.calibration import PEAK, SHIPPED, Calibration
 
 PALETTE = {
@@ -81,6 +84,20 @@ def private_cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("OPENVMR_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_second_look(monkeypatch):
+    """Searches answer from the index, unless a test asks for `real_look` or brings a stand-in."""
+    monkeypatch.setattr("openvmr.search.api.load_second_look", lambda device: None)
+
+
+@pytest.fixture
+def real_look(no_second_look, monkeypatch):
+    """Searches take their second look with the downloaded model. Gives its folder, or skips."""
+    monkeypatch.setattr("openvmr.search.api.load_second_look", load_second_look)
+    with skipped_without_the_hub():
+        return fetch_model(LOOK_MODEL)
 
 
 @pytest.fixture

@@ -96,7 +96,7 @@ def test_example(language, block, files, command):
             assert status == int(absent), errors
 
 
-def test_the_readme_shows_what_find_prints(siglip, command, monkeypatch):
+def test_the_readme_shows_what_find_prints(siglip, real_look, command, monkeypatch):
     def rough(text):
         """The second decimal depends on the CPU's precision."""
         return re.sub(r"[01]\.\d\d", lambda number: f"{float(number[0]):.1f}", text.strip())

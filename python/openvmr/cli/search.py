@@ -22,6 +22,7 @@ _MODEL = option("--model", "DIR", "search with a model from `openvmr train`")
     option("sentence", "SENTENCE", "what to look for, in quotes"),
     option("--top", "N", "the most moments to show", type=int, default=DEFAULT_TOP),
     option("--threshold", "P", "the probability to exceed; 0 shows the closest", type=float, default=DEFAULT_THRESHOLD),
+    switch("--quick", "answer from the index alone, with no second look"),
     option("--clips", "DIR", "save each moment as an MP4 in this folder"),
     JSON,
     _MODEL,

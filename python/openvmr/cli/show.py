@@ -48,14 +48,19 @@ def print_answer(answer: Answer, *, name_videos: bool, trained: bool = False) ->
     elif answer.probability is None:
         print("Closest matches (this encoder has no calibration, so they may not be there; see `openvmr calibrate`)")
     elif answer.reason:
-        print(f"{answer.reason[0].upper()}{answer.reason[1:]} (probability {answer.probability:.2f})")
+        print(f"{answer.reason[0].upper()}{answer.reason[1:]} ({_basis(answer)})")
     else:
-        print(f"Found {_count(len(answer.moments), 'moment')} (probability {answer.probability:.2f})")
+        print(f"Found {_count(len(answer.moments), 'moment')} ({_basis(answer)})")
     for moment in answer.moments:
         name = f"  {printable(moment.video)}" if name_videos else ""
         print(f"  {clock(moment.start)} - {clock(moment.end)}  {moment.score:.2f}  {_timeline(moment, answer)}{name}")
     if answer.skipped:
         print(_unread(answer.skipped))
+
+
+def _basis(answer: Answer) -> str:
+    how = "after a second look" if answer.checked else "from the index alone"
+    return f"probability {answer.probability:.2f}, {how}"
 
 
 def _timeline(moment: Moment, answer: Answer) -> str:

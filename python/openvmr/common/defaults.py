@@ -4,6 +4,7 @@ from pathlib import Path
 
 SAMPLE = Path(__file__).parents[1] / "assets" / "sample.mp4"
 DEFAULT_ENCODER = "google/siglip2-base-patch16-224"
+LOOK_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 DEFAULT_STRIDE = 2.0  # Seconds of video per embedded frame.
 DEFAULT_TOP = 5
 DEFAULT_THRESHOLD = 0.5

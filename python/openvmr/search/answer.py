@@ -43,6 +43,9 @@ class Answer:
         candidates: the same ranking, whatever the decision.
         skipped: the files that could not be read.
         traces: the score along the timeline of each video among the candidates.
+        checked: whether a second look has weighed the moments.
+        why_unchecked: why none has, or None.
+        rejected_by: "index" or "second look"; None unless the sentence was rejected.
     """
 
     sentence: str
@@ -53,6 +56,9 @@ class Answer:
     candidates: list[Moment]
     skipped: list[Skipped]
     traces: dict[Path, Trace] = field(repr=False, compare=False)
+    checked: bool = False
+    why_unchecked: str | None = None
+    rejected_by: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         """All but the traces, as plain values."""

@@ -1,4 +1,4 @@
-"""`find`, and the choice of its scorer."""
+"""`find`, and the choice of its scorer and second look."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +10,7 @@ from openvmr.formats.annotations.moments import Paths, as_paths
 from openvmr.scoring import Scorer
 from openvmr.search.answer import Answer
 from openvmr.search.library import Library, check_question
+from openvmr.search.second_look import SecondLook, load_second_look
 from openvmr.untrained.calibration import find_calibration
 from openvmr.untrained.scorer import UntrainedScorer
 from openvmr.video.files import stamp
@@ -23,6 +24,7 @@ def find(
     *,
     top: int = DEFAULT_TOP,
     threshold: float = DEFAULT_THRESHOLD,
+    quick: bool = False,
     model: str | Path | None = None,
     encoder: str | None = None,
     stride: float | None = None,
@@ -35,6 +37,7 @@ def find(
     Args:
         top: the most moments to return.
         threshold: the probability above which the sentence counts as present.
+        quick: answer from the index alone, with no second look.
         model: a folder that `train` wrote, to search with instead of the untrained scorer.
         encoder: a CLIP-like model's hub name or folder.
         stride: seconds of video per embedded frame.
@@ -44,10 +47,15 @@ def find(
         OpenVMRError: for bad arguments, a failed download, or if no video at all can be read.
     """
     check_question(sentence, top, threshold)
-    library = _library(tuple(as_paths(path)), choose_scorer(model, encoder, stride, device))
+    library = _library(tuple(as_paths(path)), choose_scorer(model, encoder, stride, device), choose_look(model, device))
     with library.lock:
         library.index.add(library.index.refresh())
-        return library.find(sentence, top, threshold)
+    return library.find(sentence, top, threshold, quick)
+
+
+def choose_look(model: str | Path | None, device: str = "auto") -> SecondLook | None:
+    """A trained model's probabilities are fitted to its own footage, so it answers alone."""
+    return load_second_look(device) if model is None else None
 
 
 def choose_scorer(model: str | Path | None, encoder: str | None, stride: float | None, device: str = "auto") -> Scorer:

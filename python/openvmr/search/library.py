@@ -14,6 +14,7 @@ from openvmr.indexing.fresh import FreshIndex
 from openvmr.indexing.tracks import IndexedVideo
 from openvmr.scoring import NOT_IN_VIDEO, Query, Scorer
 from openvmr.search.answer import Answer, Moment, Trace
+from openvmr.search.second_look import STRIKES, NotChecked, SecondLook
 from openvmr.video.files import Skipped
 
 MAX_TOP = 1000
@@ -28,11 +29,11 @@ def check_question(sentence: str, top: int, threshold: float) -> None:
 
 
 class Library:
-    """Answers from what its `index` holds at the time. Hold `lock` to refresh that or to search."""
+    """Answers from what its `index` holds at the time. Hold `lock` to refresh that."""
 
-    def __init__(self, paths: Sequence[Path], scorer: Scorer) -> None:
-        self.index, self.lock, self._scorer = FreshIndex(paths, scorer.tracks), threading.Lock(), scorer
-        self._prepared_at = -1
+    def __init__(self, paths: Sequence[Path], scorer: Scorer, look: SecondLook | None = None) -> None:
+        self.index, self.lock, self._scorer = FreshIndex(paths, scorer.tracks), threading.RLock(), scorer
+        self._look, self._prepared_at = look, -1
 
     def _prepare(self) -> None:
         changes, ordered = self.index.changes, [result for _, result in sorted(self.index.results.copy().items())]
@@ -44,23 +45,45 @@ class Library:
         self._offsets = [0, *itertools.accumulate(len(video.frames.rows) for video in self._videos)]
         self._searcher, self._prepared_at = self._scorer.prepare(self._videos), changes
 
-    def find(self, sentence: str, top: int = DEFAULT_TOP, threshold: float = DEFAULT_THRESHOLD) -> Answer:
+    def find(
+        self, sentence: str, top: int = DEFAULT_TOP, threshold: float = DEFAULT_THRESHOLD, quick: bool = False
+    ) -> Answer:
+        """The lock is not held during the second look, so a quick search need not wait for a checked one."""
         check_question(sentence, top, threshold)
-        if self._prepared_at != self.index.changes:
-            self._prepare()
-        (ranking,) = self._searcher.rank([Query(sentence)], top)
-        candidates, traces = [], {}
-        for window in ranking.windows:
-            path, duration = self._videos[window.video].video, self._videos[window.video].duration
-            candidates.append(Moment(path, round(window.start, 6), min(round(window.end, 6), duration), window.score))
-            rows = slice(*self._offsets[window.video : window.video + 2])
-            traces[path] = Trace(duration, ranking.row_scores[rows].numpy(force=True))
+        look = None if quick else self._look
+        with self.lock:
+            if self._prepared_at != self.index.changes:
+                self._prepare()
+            (ranking,) = self._searcher.rank([Query(sentence)], top + STRIKES if look else top)
+            videos, offsets, skipped = self._videos, self._offsets, list(self._skipped)
+        scores = ranking.row_scores.numpy(force=True)
+        rows = {window.video: scores[offsets[window.video] : offsets[window.video + 1]] for window in ranking.windows}
 
-        present = None if ranking.probability is None else ranking.probability > threshold
-        moments, reason = candidates, None
+        windows, probability, why_unchecked = ranking.windows, ranking.probability, None
+        if probability is None:
+            why_unchecked = "there is no probability to weigh it with"
+        elif look is None:
+            why_unchecked = "a quick search was asked for" if quick else "this search has no second look"
+        else:
+            try:
+                windows = look.check(sentence, [(w, videos[w.video], rows[w.video]) for w in windows], top, threshold)
+                probability = windows[0].score
+            except NotChecked as why:
+                why_unchecked = str(why)
+
+        candidates, traces = [], {}
+        for window in windows[:top]:
+            path, duration = videos[window.video].video, videos[window.video].duration
+            candidates.append(Moment(path, round(window.start, 6), min(round(window.end, 6), duration), window.score))
+            traces[path] = Trace(duration, rows[window.video])
+
+        present = None if probability is None else probability > threshold
+        moments, reason, rejected_by = candidates, None, None
         if present:
             moments = candidates[:1] + [moment for moment in candidates[1:] if moment.score > threshold]
         elif present is not None:
-            several = ranking.reason == NOT_IN_VIDEO and len(self._videos) > 1
+            several = ranking.reason == NOT_IN_VIDEO and len(videos) > 1
             moments, reason = [], "not in these videos" if several else ranking.reason
-        return Answer(sentence, ranking.probability, present, reason, moments, candidates, list(self._skipped), traces)
+            rejected_by = "index" if why_unchecked else "second look"
+        how = (why_unchecked is None, why_unchecked, rejected_by)
+        return Answer(sentence, probability, present, reason, moments, candidates, skipped, traces, *how)

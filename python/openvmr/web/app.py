@@ -92,9 +92,11 @@ def status(videos: Videos) -> dict[str, Any]:
 
 
 @api.get("/search")
-def search(videos: Videos, q: str, top: int = DEFAULT_TOP, threshold: float = DEFAULT_THRESHOLD) -> dict[str, Any]:
+def search(
+    videos: Videos, q: str, top: int = DEFAULT_TOP, threshold: float = DEFAULT_THRESHOLD, quick: bool = False
+) -> dict[str, Any]:
     """The answer of `openvmr find --json` over the videos indexed so far, with ids and timelines."""
-    answer, complete = videos.find(q, top, threshold)
+    answer, complete = videos.find(q, top, threshold, quick)
     body = answer.to_json()
     for item in (*body["moments"], *body["candidates"], *body["skipped"]):
         item.update(_named(videos, Path(item["video"])))

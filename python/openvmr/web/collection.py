@@ -13,6 +13,7 @@ from openvmr.indexing.tracks import IndexedVideo
 from openvmr.scoring import Scorer
 from openvmr.search.answer import Answer
 from openvmr.search.library import Library
+from openvmr.search.second_look import SecondLook
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +29,8 @@ class NotReady(OpenVMRError):
 
 
 class Collection:
-    def __init__(self, root: Path, scorer: Scorer) -> None:
-        self.root, self._library = root.expanduser(), Library([root], scorer)
+    def __init__(self, root: Path, scorer: Scorer, look: SecondLook | None = None) -> None:
+        self.root, self._library = root.expanduser(), Library([root], scorer, look)
         self.index = self._library.index
         self.error: str | None = None
         self._worker = threading.Thread()
@@ -51,7 +52,7 @@ class Collection:
     def wait(self, seconds: float | None = None) -> None:
         self._worker.join(seconds)
 
-    def find(self, sentence: str, top: int, threshold: float) -> tuple[Answer, bool]:
+    def find(self, sentence: str, top: int, threshold: float, quick: bool = False) -> tuple[Answer, bool]:
         """The answer from the videos indexed so far, and whether those are all."""
         with self._library.lock:
             failure = self.error
@@ -59,14 +60,14 @@ class Collection:
             complete = len(self.index.results) == self.index.total
             if not complete and not self.videos():
                 raise OpenVMRError(failure) if failure else NotReady("no video is indexed yet")
-            return self._library.find(sentence, top, threshold), complete
+        return self._library.find(sentence, top, threshold, quick), complete
 
     def _add(self, videos: Sequence[Path]) -> None:
         try:
             self.index.add(videos)
             with self._library.lock:
                 if self.videos():
-                    self._library.find("warm up")  # So that the first real query is quick too.
+                    self._library.find("warm up", quick=True)  # So that the first real query is quick too.
         except (OpenVMRError, OSError) as error:
             self.error = str(error)
             logger.error("openvmr: %s", error)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from openvmr.common.defaults import DEFAULT_PORT
 from openvmr.common.errors import OpenVMRError
-from openvmr.search.api import choose_scorer
+from openvmr.search.api import choose_look, choose_scorer
 from openvmr.web.collection import Collection
 
 
@@ -36,7 +36,8 @@ def serve(
     chosen = chosen_token(token)
     token = chosen or secrets.token_hex(16)
     with _listen(port) as listener:
-        app = create_app(Collection(Path(path), choose_scorer(model, encoder, stride, device)), token)
+        scorer = choose_scorer(model, encoder, stride, device)
+        app = create_app(Collection(Path(path), scorer, choose_look(model, device)), token)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         # A script's output often goes to a log that others can read, and a script knows its own token.
         print(f"The search page is at {address}/{'YOUR_TOKEN' if chosen else token}/ (Ctrl+C to stop)", flush=True)

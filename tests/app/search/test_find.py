@@ -34,7 +34,7 @@ def test_a_long_video_is_searched_whole(colour_video, span):
 def test_what_is_absent_is_rejected(colour_video, command):
     path = colour_video("a.mp4", 30, {"red": [(10, 20)]})
     status, text, _ = command("find", path, "blue")
-    assert (status, text) == (1, "Not in this video (probability 0.01)\n")
+    assert (status, text) == (1, "Not in this video (probability 0.01, from the index alone)\n")
     status, text, _ = command("find", path, "blue", "--json")
     answer = json.loads(text)
     assert (status, answer["present"], answer["reason"], answer["moments"]) == (1, False, "not in this video", [])

@@ -1,0 +1,110 @@
+"""Before a moment is claimed, show its best frame to a vision-language model and weigh what that says."""
+
+import logging
+import math
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from openvmr.common.device import choose_runtime
+from openvmr.common.display import printable
+from openvmr.common.errors import OpenVMRError
+from openvmr.encoders.wording import as_captions
+from openvmr.indexing.tracks import IndexedVideo
+from openvmr.scoring import Window
+from openvmr.search.viewer import Frame, Viewer
+
+logger = logging.getLogger(__name__)
+
+MAYBE = 0.1  # Under this, the index's no is clear.
+STRIKES = 4  # So many moments may fail before the rest, which the index likes less, are given up.
+INDEX_WEIGHT, LOOK_WEIGHT, BIAS = 0.5, 1.0, 0.0
+
+
+class NotChecked(Exception):
+    """The index's answer stands. The message says why."""
+
+
+class SecondLook:
+    def __init__(self, viewer: Viewer) -> None:
+        self._viewer = viewer
+        self._noticed: set[str] = set()
+        self._unavailable = False
+
+    def check(
+        self, sentence: str, windows: Sequence[tuple[Window, IndexedVideo, np.ndarray]], top: int, threshold: float
+    ) -> list[Window]:
+        """Rescore the index's windows, each given with its video and that video's row scores. Best first.
+
+        It stops at `top` that pass, at `STRIKES` that fail, or at a clear no. None that it has not seen can pass.
+        """
+        if windows[0][0].score <= min(MAYBE, threshold):
+            raise NotChecked("the index is sure")
+        if not in_latin_letters(sentence):
+            raise NotChecked("the second look reads only English")
+        self._load()
+        seen: list[Window] = []
+        for window, video, scores in windows:
+            passed = sum(one.score > threshold for one in seen)
+            if passed == top or len(seen) - passed == STRIKES or window.score <= min(MAYBE, threshold):
+                break
+            seen.append(replace(window, score=weigh(window.score, self._look(sentence, window, video, scores))))
+        seen.sort(key=lambda one: -one.score)
+        return seen + [replace(rest, score=min(rest.score, seen[-1].score)) for rest, _, _ in windows[len(seen) :]]
+
+    def _load(self) -> None:
+        """A download that failed is not tried again, or every search would wait for it."""
+        if not self._unavailable:
+            try:
+                self._viewer.model  # noqa: B018
+            except (OpenVMRError, OSError) as error:
+                self._unavailable = True
+                self._notice(error)
+        if self._unavailable:
+            raise NotChecked("the second look's model could not be loaded")
+
+    def _look(self, sentence: str, window: Window, video: IndexedVideo, scores: np.ndarray) -> float:
+        try:
+            return float(self._viewer.ask(best_frames(window, video, scores), questions(sentence)).mean())
+        except (OpenVMRError, OSError) as error:
+            self._notice(error)
+            raise NotChecked("a frame could not be read") from error
+
+    def _notice(self, error: Exception) -> None:
+        if str(error) not in self._noticed:
+            self._noticed.add(str(error))
+            logger.warning("No second look, so the answer is from the index alone: %s", printable(error))
+
+
+def in_latin_letters(sentence: str) -> bool:
+    letters = filter(str.isalpha, "".join(as_captions(sentence)))
+    return all(unicodedata.name(letter, "").startswith("LATIN") for letter in letters)
+
+
+def questions(sentence: str) -> list[str]:
+    return [f'Does this image show "{as_captions(sentence)[0]}"? Answer yes or no.']
+
+
+def best_frames(window: Window, video: IndexedVideo, scores: np.ndarray) -> list[Frame]:
+    """The row that matches best; among equals, the one nearest to the middle."""
+    timeline = video.frames.timeline
+    start, end = timeline.to_rows(np.array([window.start, window.end]))
+    first = min(round(start), len(scores) - 1)
+    rows = np.arange(first, np.clip(round(end), first + 1, len(scores)))
+    best = rows[np.lexsort((abs(rows - rows.mean()), -scores[rows]))[0]]
+    return [Frame(video.video, timeline.step, int(best))]
+
+
+def weigh(score: float, look: float) -> float:
+    """The probability from the index's `score` and the look's logit."""
+    score = min(max(score, 1e-3), 1 - 1e-3)
+    return 1 / (1 + math.exp(-(INDEX_WEIGHT * math.log(score / (1 - score)) + LOOK_WEIGHT * look + BIAS)))
+
+
+@cache
+def load_second_look(device: str = "auto") -> SecondLook:
+    """One for each device. Its model is fetched and loaded when a moment first needs it."""
+    return SecondLook(Viewer(choose_runtime(device)))
