@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import openvmr
+from openvmr.common.cache import cache_folder
 from openvmr.encoders.wording import as_captions
-from openvmr.indexing.cache import cache_folder
 
 STAND_IN = "microsoft/xclip-base-patch32"
 _BATCH = 128

@@ -139,10 +139,11 @@ def _from_videos(model: ActionModel, paths: Sequence[Path], skipped: list[Skippe
         )
     files, unlisted = list_videos(paths)
     skipped += unlisted
-    ids = video_ids(files, paths)
+    ids, read_any = video_ids(files, paths), False
     for video in readable(files, FrameTrack(load_encoder(spec.encoder, device), spec.stride), skipped):
         if (width := video.frames.rows.shape[1]) != spec.feature_width:
             raise OpenVMRError(f"{spec.encoder} gives {width} channels, expected {spec.feature_width}.")
+        read_any = True
         yield ids[video.video], video.frames.rows, video.frames.timeline
-    if len(skipped) == len(files) + len(unlisted):
+    if not read_any:
         raise OpenVMRError(f"No video can be read. {printable(skipped[0].video)}: {skipped[0].cause}")

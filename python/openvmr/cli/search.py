@@ -93,7 +93,8 @@ def demo(args: Namespace) -> None:
 @command("cache", option("action", "ACTION", "list or clear", nargs="?", choices=["list", "clear"], default="list"))
 def cache(args: Namespace) -> None:
     """List the indexes of the videos searched so far, or clear them. Calibrations and downloaded models stay."""
-    from openvmr.indexing.cache import cache_folder, clear_index, list_entries
+    from openvmr.common.cache import cache_folder
+    from openvmr.indexing.cache import clear_index, list_entries
 
     if args.action == "clear":
         return print(f"Freed {clear_index() / 1e6:.1f} MB in {cache_folder()}")

@@ -32,7 +32,7 @@ def print_metrics(metrics: dict[str, Any], as_json: bool) -> None:
 
 def report_skipped(skipped: Sequence[Skipped]) -> None:
     for file in skipped:
-        logger.warning("openvmr: skipped %s: %s", printable(file.video), file.cause)
+        logger.warning("openvmr: skipped %s%s: %s", printable(file.video), file.stretch, file.cause)
 
 
 def report_files(verb: str, done: Sequence[Path], skipped: Sequence[Skipped]) -> int:
@@ -72,7 +72,10 @@ def _timeline(moment: Moment, answer: Answer) -> str:
 
 
 def _unread(skipped: Sequence[Skipped]) -> str:
-    return f"{_count(len(skipped), 'file')} could not be read"
+    whole = {file.video for file in skipped if file.start is None}
+    in_part = {file.video for file in skipped} - whole
+    counts = ((whole, "could not be read"), (in_part, "could be read only in part"))
+    return "; ".join(f"{_count(len(files), 'file')} {how}" for files, how in counts if files)
 
 
 def _count(number: int, noun: str) -> str:

@@ -9,11 +9,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-from platformdirs import user_cache_path
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from openvmr.common.atomic import atomic_write
+from openvmr.common.cache import cache_folder, private_folder
 from openvmr.common.errors import OpenVMRError
 from openvmr.video.reader import UnreadableVideo
 
@@ -39,17 +39,13 @@ class Unwritable(OpenVMRError):
         )
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("OPENVMR_CACHE") or user_cache_path("openvmr")).expanduser()
-
-
 def index_folder() -> Path:
-    return cache_folder() / "frame-index"
+    return private_folder("frame-index")
 
 
 def calibration_path(encoder: str) -> Path:
     """Where `openvmr calibrate` keeps an encoder's calibration."""
-    return cache_folder() / "calibrations" / f"{hashlib.sha256(os.fsencode(encoder)).hexdigest()[:16]}.safetensors"
+    return private_folder("calibrations") / f"{hashlib.sha256(os.fsencode(encoder)).hexdigest()[:16]}.safetensors"
 
 
 def entry_path(video: Path, encoder: str, revision: str, stride: float) -> Path:
@@ -80,6 +76,7 @@ def write_rows(path: Path, rows: np.ndarray, about: Description) -> None:
     text = json.dumps(asdict(about))
     try:
         with atomic_write(path) as partial:
+            partial.touch(0o600)
             partial.write_bytes(save({"rows": rows}, {"about": text, "checksum": _checksum(rows, text)}))
     except OSError as error:
         raise Unwritable(error) from error
@@ -105,10 +102,10 @@ def list_entries() -> list[tuple[Description, int]]:
 
 def clear_index() -> int:
     """Delete every index, and nothing else in the cache folder. Returns the bytes freed."""
-    if not index_folder().exists():
+    if not (folder := index_folder()).exists():
         return 0
-    size = sum(path.stat().st_size for path in index_folder().rglob("*") if path.is_file())
-    shutil.rmtree(index_folder())
+    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    shutil.rmtree(folder)
     return size
 
 

@@ -35,11 +35,12 @@ def index_videos(
 
 
 def readable(videos: Sequence[Path], maker: TrackMaker, skipped: list[Skipped]) -> Iterator[IndexedVideo]:
-    """The videos with that one track. Those that cannot be read are added to `skipped`."""
+    """The videos with that one track. The files and stretches that cannot be read are added to `skipped`."""
     for result in index_videos(videos, [maker]):
         if isinstance(result, Skipped):
             skipped.append(result)
         else:
+            skipped += result.skipped
             yield result
 
 

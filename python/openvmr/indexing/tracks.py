@@ -5,21 +5,37 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, cast
 
+import numpy as np
 from torch import Tensor
 
 from openvmr.common.timeline import Timeline
 from openvmr.indexing.progress import Progress
+from openvmr.video.files import Skipped, Unread
 
 FRAMES = "frames"
 
 
 @dataclass(frozen=True)
 class Rows:
-    """(T, D) features of any float type, T >= 1. Precomputed ones may name no encoder."""
+    """(T, D) features of any float type, T >= 1. Precomputed ones may name no encoder.
+
+    The rows in an `unread` stretch only keep the later ones in their places. At least one row was read.
+    """
 
     rows: Tensor
     timeline: Timeline
     encoder: str | None = None
+    unread: Sequence[Unread] = ()
+
+    @property
+    def read(self) -> np.ndarray:
+        """(T,) whether each row shows the video."""
+        read, step = np.ones(len(self.rows), bool), self.timeline.step
+        for lost in self.unread:
+            if lost.start is not None and lost.start < self.timeline.duration:
+                end = None if lost.end is None or lost.end >= self.timeline.duration else round(lost.end / step)
+                read[round(lost.start / step) : end] = False
+        return read
 
 
 @dataclass(frozen=True)
@@ -28,6 +44,7 @@ class TimedText:
 
     pieces: Sequence[tuple[float, float, str]]
     encoder: str
+    unread: Sequence[Unread] = ()
 
 
 Track = Rows | TimedText
@@ -53,6 +70,12 @@ class Footage:
 @dataclass(frozen=True)
 class IndexedVideo(Footage):
     video: Path
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """What any of its tracks lacks."""
+        lacking = dict.fromkeys(lost for track in self.tracks.values() for lost in track.unread)
+        return [Skipped(self.video, lost.cause, lost.start, lost.end) for lost in lacking]
 
 
 class TrackMaker(Protocol):

@@ -41,7 +41,7 @@ class Answer:
         reason: why the sentence was rejected, or None.
         moments: the likely moments, best first; empty when the sentence was rejected.
         candidates: the same ranking, whatever the decision.
-        skipped: the files that could not be read.
+        skipped: the files, and the stretches of files, that could not be read.
         traces: the score along the timeline of each video among the candidates.
         checked: whether a second look has weighed the moments.
         why_unchecked: why none has, or None.

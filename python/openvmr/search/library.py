@@ -14,10 +14,12 @@ from openvmr.indexing.fresh import FreshIndex
 from openvmr.indexing.tracks import IndexedVideo
 from openvmr.scoring import NOT_IN_VIDEO, Query, Scorer
 from openvmr.search.answer import Answer, Moment, Trace
+from openvmr.search.coverage import prepare_read
 from openvmr.search.second_look import STRIKES, NotChecked, SecondLook
 from openvmr.video.files import Skipped
 
 MAX_TOP = 1000
+NOT_IN_READ = "not in what could be read"
 
 
 def check_question(sentence: str, top: int, threshold: float) -> None:
@@ -38,12 +40,12 @@ class Library:
     def _prepare(self) -> None:
         changes, ordered = self.index.changes, [result for _, result in sorted(self.index.results.copy().items())]
         self._videos = [result for result in ordered if isinstance(result, IndexedVideo)]
-        self._skipped = [result for result in ordered if isinstance(result, Skipped)]
+        self._skipped = [lost for one in ordered for lost in ([one] if isinstance(one, Skipped) else one.skipped)]
         if not self._videos:
             causes = "; ".join(f"{printable(file.video)}: {file.cause}" for file in self._skipped)
             raise OpenVMRError(causes if len(self._skipped) == 1 else f"no video could be read. {causes}")
         self._offsets = [0, *itertools.accumulate(len(video.frames.rows) for video in self._videos)]
-        self._searcher, self._prepared_at = self._scorer.prepare(self._videos), changes
+        self._searcher, self._prepared_at = prepare_read(self._scorer, self._videos), changes
 
     def find(
         self, sentence: str, top: int = DEFAULT_TOP, threshold: float = DEFAULT_THRESHOLD, quick: bool = False
@@ -82,8 +84,8 @@ class Library:
         if present:
             moments = candidates[:1] + [moment for moment in candidates[1:] if moment.score > threshold]
         elif present is not None:
-            several = ranking.reason == NOT_IN_VIDEO and len(videos) > 1
-            moments, reason = [], "not in these videos" if several else ranking.reason
+            absent = NOT_IN_READ if skipped else "not in these videos" if len(videos) > 1 else NOT_IN_VIDEO
+            moments, reason = [], absent if ranking.reason == NOT_IN_VIDEO else ranking.reason
             rejected_by = "index" if why_unchecked else "second look"
         how = (why_unchecked is None, why_unchecked, rejected_by)
         return Answer(sentence, probability, present, reason, moments, candidates, skipped, traces, *how)

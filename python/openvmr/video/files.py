@@ -5,16 +5,38 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from openvmr.common.display import clock
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.ids import VIDEO_SUFFIXES
 
 
 @dataclass(frozen=True)
+class Unread:
+    """What a track lacks of its file: `start` to `end` seconds, or from `start` on if the length is not known.
+
+    Without a `start`, it is something beside the timeline, such as a second camera's pictures.
+    """
+
+    cause: str
+    start: float | None = None
+    end: float | None = None
+
+
+@dataclass(frozen=True)
 class Skipped:
-    """A video file, or a folder, that could not be read."""
+    """A video file or a folder that could not be read or, with a `start`, a stretch of one, as in `Unread`."""
 
     video: Path
     cause: str
+    start: float | None = None
+    end: float | None = None
+
+    @property
+    def stretch(self) -> str:
+        """In words, to follow the file's name; empty if there is none."""
+        if self.start is None:
+            return ""
+        return f" from {clock(self.start)} " + ("on" if self.end is None else f"to {clock(self.end)}")
 
 
 def list_videos(paths: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], list[Skipped]]:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Awaitable, Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -87,7 +88,11 @@ def status(videos: Videos) -> dict[str, Any]:
         "videos": [
             _named(videos, one.video) | {"duration": one.duration} for one in results if isinstance(one, IndexedVideo)
         ],
-        "skipped": [_named(videos, one.video) | {"cause": one.cause} for one in results if isinstance(one, Skipped)],
+        "skipped": [
+            asdict(lost) | _named(videos, lost.video)
+            for one in results
+            for lost in ([one] if isinstance(one, Skipped) else one.skipped)
+        ],
     }
 
 

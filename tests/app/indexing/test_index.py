@@ -183,8 +183,16 @@ def test_the_cache_is_listed_and_cleared(colours, colour_video, command, private
     assert command("index", colour_video("a.mp4", 10))[:2] == (0, "Indexed 1 video\n")
     assert "0:00:10" in command("cache")[1]
     assert command("cache", "clear")[0] == 0
-    assert command("cache")[1].startswith("0 indexed")
     assert sorted(path.name for path in private_cache.iterdir()) == ["calibrations", "mine.txt"]
+    assert command("cache")[1].startswith("0 indexed")
+
+
+def test_the_cache_is_its_owners_alone_even_if_it_was_made_open(colours, colour_video, private_cache):
+    for folder in (private_cache, cache.index_folder(), private_cache / "calibrations"):
+        folder.chmod(0o755)
+    rows_of(colours, colour_video("a.mp4", 10))
+    assert [folder.stat().st_mode & 0o777 for folder in private_cache.iterdir()] == [0o700, 0o700]
+    assert private_cache.stat().st_mode & 0o777 == 0o755  # The user named it, and may have other uses for it.
 
 
 def test_progress_counts_seconds_of_video(colours, colour_video, capsys):

@@ -94,10 +94,15 @@ function showStatus({ videos, skipped, files, indexing, progress, seconds_left: 
   element("summary").textContent = error ? `Indexing stopped: ${error}` : indexing ? working : ready;
   Object.assign(element("progress"), { hidden: !indexing, value: progress });
   element("skipped").hidden = !skipped.length;
-  element("skipped").querySelector("summary").textContent = `${count(skipped.length, "file")} could not be read`;
-  element("skipped").querySelector("ul").replaceChildren(...skipped.map(({ video, cause }) =>
-    Object.assign(document.createElement("li"), { textContent: `${video}: ${cause}` })));
+  const unread = count(new Set(skipped.map(({ id }) => id)).size, "file");
+  const inFull = skipped.some(({ start }) => start !== null) ? " in full" : "";
+  element("skipped").querySelector("summary").textContent = `${unread} could not be read${inFull}`;
+  element("skipped").querySelector("ul").replaceChildren(...skipped.map((lost) =>
+    Object.assign(document.createElement("li"), { textContent: `${lost.video}${stretch(lost)}: ${lost.cause}` })));
 }
+
+const stretch = ({ start, end }) =>
+  start === null ? "" : ` from ${clock(start)} ${end === null ? "on" : `to ${clock(end)}`}`;
 
 element("search").addEventListener("submit", (event) => {
   event.preventDefault();
