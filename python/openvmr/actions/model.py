@@ -22,6 +22,7 @@ from openvmr.common.timeline import Timeline
 from openvmr.formats.checkpoints import fitting_together, load_model, save_model
 from openvmr.formats.detections import Detections
 from openvmr.formats.values import Positive
+from openvmr.indexing.weights import weights_in_use
 
 KIND = "action localisation"
 KNOWN_FILE = "known.json"
@@ -54,6 +55,7 @@ class ActionModel(nn.Module):
     def __init__(self, recipe: ActionRecipe, spec: ActionSpec) -> None:
         super().__init__()
         self.recipe, self.spec = recipe, spec
+        self.trained_on: dict[str, str] = {}
         self.threshold: float | None = None
         logits = len(spec.classes) + (not recipe.actionness)
         sizes = spec.feature_width, recipe.width, recipe.window, recipe.first_stride
@@ -96,6 +98,7 @@ class ActionModel(nn.Module):
     def save(self, folder: str | Path, report: dict[str, Any]) -> None:
         write_json(Path(folder, KNOWN_FILE), self.spec.classes)
         about = {"settings": dataclasses.asdict(self.recipe), "spec": dataclasses.asdict(self.spec)}
+        about["trained_on"] = weights_in_use(self.spec.encoder)
         save_model(folder, KIND, {**about, "threshold": self.threshold, "report": report}, self.state_dict())
 
     @classmethod
@@ -104,5 +107,6 @@ class ActionModel(nn.Module):
         with fitting_together(folder), torch.random.fork_rng(devices=[]):
             model = cls(make_action_recipe(about["settings"]), checked(ActionSpec, about["spec"]))
             model.load_state_dict(weights)
+            model.trained_on = dict(about.get("trained_on", {}))
             model.threshold = None if about["threshold"] is None else float(about["threshold"])
         return model.eval().requires_grad_(False)

@@ -27,6 +27,7 @@ from openvmr.formats.outputs import check_output
 from openvmr.formats.stores.features import FeatureStore, StoreInfo, as_store
 from openvmr.indexing.frames import FrameTrack
 from openvmr.indexing.indexer import readable
+from openvmr.indexing.weights import check_weights
 from openvmr.metrics.action_plots import plot_timeline
 from openvmr.video.files import Skipped, list_videos
 
@@ -75,7 +76,7 @@ def predict_actions(
         raise OpenVMRError("`annotations` and `durations` go with `features`, not with videos.")
     threshold = checked(Annotated[float, Within(0, 1)] | None, threshold, "`threshold`")
     store = None if features is None else as_store(features)
-    check_output(out, annotations, durations, model, store.paths if store else videos)
+    check_output(out, "file of detections")
     trained, result = ActionModel.load(model).to(choose_device(device)), FoundActions()
     if threshold is not None:
         trained.threshold = threshold
@@ -137,6 +138,7 @@ def _from_videos(model: ActionModel, paths: Sequence[Path], skipped: list[Skippe
             "This model was trained on features that name no encoder, or several, so it cannot read raw videos. "
             "Pass `features`, or train on a store from `openvmr extract`."
         )
+    check_weights(model.trained_on, spec.encoder)
     files, unlisted = list_videos(paths)
     skipped += unlisted
     ids, read_any = video_ids(files, paths), False

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import openvmr
 from openvmr.cli import actions, datasets, search  # noqa: F401  # Each adds its commands.
 from openvmr.cli.options import COMMANDS
-from openvmr.common.errors import OpenVMRError
+from openvmr.common.errors import OpenVMRError, out_of_memory
 
 ERROR = 2
 INTERRUPTED = 130
@@ -52,13 +52,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     try:
         return args.run(args) or 0
-    except (OpenVMRError, OSError) as error:
-        notices.handle(logging.makeLogRecord({"msg": f"openvmr: {error}"}))
-        return ERROR
     except KeyboardInterrupt:
         return INTERRUPTED
-    except Exception:  # Python's own status for a crash, 1, would read as "not there".
-        logger.exception("openvmr: internal error")
+    except Exception as error:  # Python's own status for a crash, 1, would read as "not there".
+        if (cause := out_of_memory(error)) or isinstance(error, OpenVMRError | OSError):
+            notices.handle(logging.makeLogRecord({"msg": f"openvmr: {cause or error}"}))
+        else:
+            logger.exception("openvmr: internal error")
         return ERROR
     finally:
         logger.removeHandler(notices)

@@ -1,11 +1,15 @@
 """Where, and in which precision, models run."""
 
+import logging
 import os
+from functools import cache
 from typing import NamedTuple
 
 import torch
 
-from openvmr.common.errors import OpenVMRError
+from openvmr.common.errors import OpenVMRError, first_line
+
+logger = logging.getLogger(__name__)
 
 
 class Runtime(NamedTuple):
@@ -16,19 +20,41 @@ class Runtime(NamedTuple):
 
 
 def choose_runtime(name: str = "auto") -> Runtime:
-    """Encoders need no float64, so for them `auto` may also be an Apple GPU."""
-    device = choose_device("mps" if name == "auto" and torch.backends.mps.is_available() else name)
+    """Encoders need no float64, so they may also run on an Apple GPU."""
+    device = _usable(name, "mps" if name == "auto" and torch.backends.mps.is_available() else name)
     return Runtime(device, fast_dtype(device))
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """`auto` is this process's CUDA GPU if there is one (by LOCAL_RANK under torchrun), else the CPU."""
+    """For trained models. `auto` is this process's CUDA GPU (by LOCAL_RANK under torchrun) if it works, or the CPU."""
+    if str(name).startswith("mps"):
+        logger.info("Apple GPUs have no float64, which the model needs, so it runs on the CPU.")
+        name = "cpu"
+    return _usable(name, name)
+
+
+def _usable(asked: str, name: str) -> torch.device:
+    """Only where `auto` was asked for does the CPU stand in."""
     if name in ("auto", "cuda") and torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
+        name = f"cuda:{int(os.environ.get('LOCAL_RANK', '0')) % torch.cuda.device_count()}"
     try:
-        return torch.empty(0, device="cpu" if name == "auto" else name).device
-    except (RuntimeError, AssertionError) as error:
-        raise OpenVMRError(f"The device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
+        return _tried("cpu" if name == "auto" else name, asked == "auto")
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise OpenVMRError(f"The device {asked!r} cannot be used: {first_line(error)}") from None
+
+
+@cache
+def _tried(name: str, or_cpu: bool) -> torch.device:
+    """A GPU that is "available" may be full, or older than torch's build. Only running an op shows it."""
+    try:
+        result = torch.ones(1, device=name) + 1
+        result.item()
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        if not or_cpu:
+            raise RuntimeError(error) from None
+        logger.warning("The GPU cannot be used, so the CPU is (%s).", first_line(error))
+        return torch.device("cpu")
+    return result.device
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

@@ -47,7 +47,7 @@ def predict(
     if top < 1:
         raise OpenVMRError(f"At least one window must be asked for, not {top}.")
     store = as_store(features)
-    check_output(out, annotations, durations, model, store.paths, text_features)
+    check_output(out, "file of predictions")
     if model:
         scorer: Scorer = load_scorer(model, text_features=text_features, device=device)
     elif store.info.encoder and not text_features:

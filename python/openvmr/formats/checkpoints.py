@@ -15,7 +15,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from openvmr.common.atomic import atomic_write, write_json
-from openvmr.common.errors import OpenVMRError
+from openvmr.common.errors import OpenVMRError, out_of_memory
 from openvmr.formats.text import only_json, read_json
 
 VERSION = 1
@@ -65,6 +65,8 @@ def fitting_together(folder: str | Path) -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError) as error:
+        if out_of_memory(error):
+            raise
         cause = " ".join(str(error).split())[:200]
         raise OpenVMRError(f"The model in {folder} is damaged: its files do not fit together ({cause}).") from None
 

@@ -1,24 +1,53 @@
-"""Check, before any work, that a result can be written where the user asked."""
+"""A result replaces only an earlier result of its own kind, which is told from the file's contents."""
 
+import json
+from collections.abc import Callable
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
+
 from openvmr.common.errors import OpenVMRError
-from openvmr.common.ids import VIDEO_SUFFIXES
-from openvmr.common.paths import Paths, as_paths
-from openvmr.formats.stores.arrays import ARRAY_SUFFIXES
 
-_OWN_FILES = ("model.*", "known.json", "run.json", "untrained.safetensors", "*.state.safetensors", "store.*")
+PLOT_SOFTWARE = "OpenVMR"
+_LONGEST_LINE = 2**24
+_PREDICTED = {"qid", "vid", "query", "pred_relevant_windows"}
+_ALSO_PREDICTED = {"pred_exist_score", "pred_reason", "pred_familiarity"}
 
 
-def check_output(out: str | Path | None, *inputs: Paths | None) -> None:
-    """Refuse a folder, one of the `inputs`, and a file that belongs to a model, a store or footage among them."""
-    if out is None or not Path(out).exists():
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(256)
+
+
+def _holds_predictions(path: Path) -> bool:
+    """A line to which someone has added a label or a note is no longer ours."""
+    with path.open("rb") as file:
+        records = map(json.loads, iter(lambda: file.readline(_LONGEST_LINE), b""))
+        return all(isinstance(record, dict) and record.keys() - _ALSO_PREDICTED == _PREDICTED for record in records)
+
+
+def _holds_calibration(path: Path) -> bool:
+    with safe_open(path, "np") as file:
+        return (file.metadata() or {}).keys() >= {"version", "encoder"}
+
+
+_KINDS: dict[str, Callable[[Path], bool]] = {
+    "file of predictions": _holds_predictions,
+    "file of detections": lambda path: b'", "external_data": {"ood_score": ' in _head(path),
+    "calibration": _holds_calibration,
+    "plot": lambda path: f"tEXtSoftware\0{PLOT_SOFTWARE}".encode() in _head(path),
+}
+
+
+def check_output(out: str | Path | None, kind: str) -> None:
+    """Refuse a folder, and a file that holds anything but an earlier result of this `kind`."""
+    if out is None:
         return
-    if Path(out).is_dir():
-        raise OpenVMRError(f"{out} is a folder, but `out` names the file to write.")
-    paths = [path for some in inputs for path in as_paths(some or [])]
-    files = paths + [file for path in paths for pattern in _OWN_FILES for file in path.glob(pattern)]
-    if Path(out).suffix.lower() in (*ARRAY_SUFFIXES, *VIDEO_SUFFIXES):
-        files += [Path(out) for path in paths if path.resolve() in Path(out).resolve().parents]
-    if any(file.exists() and file.samefile(out) for file in files):
-        raise OpenVMRError(f"The result would replace the input {out}. Choose another `out`.")
+    if (path := Path(out)).is_dir():
+        raise OpenVMRError(f"{out} is a folder, but a file is to be written there.")
+    try:
+        replaceable = not path.is_file() or not path.stat().st_size or _KINDS[kind](path)
+    except (ValueError, RecursionError, SafetensorError):
+        replaceable = False
+    if not replaceable:
+        raise OpenVMRError(f"{out} is not a {kind} from OpenVMR, so it is not replaced. Remove it, or write elsewhere.")

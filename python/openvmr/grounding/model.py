@@ -17,6 +17,7 @@ from openvmr.grounding.familiarity import Familiarity, SentenceFlow, Wording
 from openvmr.grounding.networks.base import EVIDENCE, UNTRAINED, ModelSettings, ModelSpec
 from openvmr.grounding.recipes import NETWORKS, fixed_settings, switched_to
 from openvmr.grounding.text import TextSource
+from openvmr.indexing.weights import check_weights, weights_in_use
 
 KIND, VERSION = "moment retrieval", 2  # Version 1 named no network: its switches chose one.
 _BOUNDARY_SOFTNESS = 0.4  # Deviations, when the sentence alone decides.
@@ -38,6 +39,7 @@ class TrainedModel(nn.Module):
     def __init__(self, name: str, settings: ModelSettings, spec: ModelSpec) -> None:
         super().__init__()
         self.name, self.settings, self.spec = name, settings, spec
+        self.trained_on: dict[str, str] = {}
         self.network = NETWORKS[name](settings, spec)
         self.familiarity = make_familiarity(settings, spec.text_width, spec.token_pairs)
         self.register_buffer("presence", torch.zeros(len(EVIDENCE) + 1))  # A weight for each, and a bias.
@@ -52,6 +54,7 @@ class TrainedModel(nn.Module):
         if store is not None and self.spec.text != "features":
             raise OpenVMRError("This model encodes sentences itself, so it takes no `text_features`.")
         name = self.spec.encoder if self.spec.text == "paired" else self.settings.text_encoder
+        check_weights(self.trained_on, name)
         table = self.word_table.cpu() if self.spec.vocabulary else None
         return TextSource(self.spec.text, name or "", store, self.spec.vocabulary, table)
 
@@ -85,6 +88,8 @@ class TrainedModel(nn.Module):
         self.network.save(Path(folder))
         about = {"version": VERSION, "network": self.name, "settings": fixed_settings(self.network), "report": report}
         about |= {"inherits_presence": self.network.inherits_presence, "spec": dataclasses.asdict(self.spec)}
+        text_encoder = self.settings.text_encoder if self.spec.text == "sentence" else None
+        about["trained_on"] = weights_in_use(self.spec.encoder, text_encoder)
         save_model(folder, KIND, about, self.state_dict())
 
     @classmethod
@@ -99,4 +104,5 @@ class TrainedModel(nn.Module):
             model = cls(name, with_settings(NETWORKS[name].Settings(), about["settings"]), ModelSpec(**fields))
             model.network.load(Path(folder), about["inherits_presence"])
             model.load_state_dict(weights)
+            model.trained_on = dict(about.get("trained_on", {}))
         return model.eval().requires_grad_(False)

@@ -20,6 +20,7 @@ from openvmr.grounding.queries import Text, join_queries
 from openvmr.grounding.videos import Clips, join_clips, make_clip
 from openvmr.indexing.frames import FrameTrack
 from openvmr.indexing.tracks import Footage
+from openvmr.indexing.weights import check_weights
 from openvmr.scoring import NOT_IN_VIDEO, Query, Ranking, Window
 from openvmr_ext import temporal_nms
 
@@ -61,6 +62,7 @@ class TrainedScorer:
                 f"The model {self.name} was trained on precomputed features that OpenVMR cannot make from video. "
                 f"Use `openvmr predict` on such features, or train on a store from `openvmr extract`."
             )
+        check_weights(self.model.trained_on, spec.encoder)
         return [FrameTrack(load_encoder(spec.encoder, self.texts.device), spec.stride)]
 
     def check(self, store: FeatureStore) -> int:

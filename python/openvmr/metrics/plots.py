@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 
 from openvmr.common.atomic import atomic_write
+from openvmr.formats.outputs import PLOT_SOFTWARE, check_output
 from openvmr.metrics.ranking import auroc, expected_calibration_error, reliability, roc_curve
 
 
 @contextmanager
-def figure(path: str | Path, rows: int = 1, columns: int = 1) -> Iterator[np.ndarray]:
-    """Yield a (rows, columns) array of axes, then save them to `path`."""
+def figure(path: str | Path, rows: int = 1, columns: int = 1, *, ours: bool = False) -> Iterator[np.ndarray]:
+    """Yield a (rows, columns) array of axes, then save them to `path`, which must be new, a plot or `ours`."""
     from matplotlib.figure import Figure
 
+    if not ours:
+        check_output(path, "plot")
     canvas = Figure(figsize=(5 * columns, 4 * rows), layout="constrained")
     yield canvas.subplots(rows, columns, squeeze=False)
     with atomic_write(path) as partial:
-        canvas.savefig(partial, dpi=110)
+        canvas.savefig(partial, dpi=110, metadata={"Software": PLOT_SOFTWARE})
 
 
 def plot_presence(present: np.ndarray, absent: np.ndarray, folder: Path) -> None:
@@ -52,7 +55,7 @@ def plot_distributions(groups: Mapping[str, np.ndarray], label: str, path: str |
 def plot_curves(records: Sequence[Mapping[str, Any]], path: str | Path) -> None:
     """A row for each stage of a metrics log: its training losses, then its validation figures."""
     stages = list(dict.fromkeys(record["stage"] for record in records))
-    with figure(path, len(stages), 2) as grid:
+    with figure(path, len(stages), 2, ours=True) as grid:
         for stage, panels in zip(stages, grid, strict=True):
             own = [record for record in records if record["stage"] == stage]
             for name in (name for name in own[-1] if name not in ("stage", "epoch", "seconds")):

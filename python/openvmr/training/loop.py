@@ -13,13 +13,14 @@ from typing import Any, Literal, Protocol
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
 from openvmr.common.device import fast_dtype
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.settings import setting
-from openvmr.training.processes import on_first, rank, world_size
+from openvmr.training.processes import gradient_group, on_first, rank, world_size
 from openvmr.training.runs import Record, Run
 
 logger = logging.getLogger(__name__)
@@ -62,6 +63,18 @@ def seeded(*numbers: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """On CUDA, take torch's deterministic algorithms. An op of a user's network that has none only warns."""
+    with ExitStack() as on_exit:
+        if device.type == "cuda":
+            on_exit.enter_context(sdpa_kernel(SDPBackend.MATH))  # The fused backward passes would only warn too.
+            if not torch.are_deterministic_algorithms_enabled():
+                torch.use_deterministic_algorithms(True, warn_only=True)
+                on_exit.callback(torch.use_deterministic_algorithms, False)
+        yield
+
+
 class _Trainer:
     """Each epoch is seeded by its number, so the state to save holds no random generator."""
 
@@ -69,12 +82,15 @@ class _Trainer:
         self.module, self.task, self.schedule, self.device = module.to(device), task, schedule, device
         self.averaged = copy.deepcopy(module) if schedule.averaging else module
         self.optimizer = (torch.optim.AdamW if schedule.decoupled_decay else torch.optim.Adam)(
-            module.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=device.type != "mps"
+            module.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
         )
         self.mixed = schedule.mixed_precision and device.type == "cuda"
         self.half = torch.bfloat16 if not self.mixed or fast_dtype(device) == torch.bfloat16 else torch.float16
         self.scaler = torch.amp.GradScaler("cuda", enabled=self.half == torch.float16)
-        self.parallel = DistributedDataParallel(module, find_unused_parameters=True) if world_size() > 1 else module
+        self.parallel = module
+        if world_size() > 1:
+            group = gradient_group(device)
+            self.parallel = DistributedDataParallel(module, process_group=group, find_unused_parameters=True)
         self.history: list[Record] = []
         self.best: dict[str, Tensor] = {}
         self.best_epoch, self.best_score, self.steps = 0, -math.inf, 0
@@ -173,10 +189,7 @@ def fit(
         trainer.restore(*state)
     elif start_margin is not None:
         trainer.history.append({"epoch": 0, **trainer.validate(0, start_margin)})
-    with ExitStack() as on_exit:
-        if run.device.type == "cuda" and not torch.are_deterministic_algorithms_enabled():
-            torch.use_deterministic_algorithms(True, warn_only=True)
-            on_exit.callback(torch.use_deterministic_algorithms, False)
+    with repeatable(run.device):
         while not trainer.finished():
             epoch, began = 1 + (trainer.history[-1]["epoch"] if trainer.history else 0), time.perf_counter()
             figures = trainer.train_epoch(epoch, stage) | trainer.validate(epoch)

@@ -21,7 +21,7 @@ def process_group(device: torch.device) -> Iterator[None]:
     if joins:
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        distributed.init_process_group("gloo")
     try:
         yield
         if joins:
@@ -30,6 +30,15 @@ def process_group(device: torch.device) -> Iterator[None]:
         if joins:
             gc.collect()  # A wrapper left in a cycle keeps the group's threads alive, and they can abort the exit.
             distributed.destroy_process_group()
+
+
+def gradient_group(device: torch.device) -> Any:
+    """A faster group than gloo's, or None. NCCL needs a GPU for each process: it refuses two that share one."""
+    gpus: list[Any] = [None] * world_size()
+    own = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+    distributed.all_gather_object(gpus, own)
+    faster = all(gpus) and len(set(gpus)) == len(gpus) and distributed.is_nccl_available()
+    return distributed.new_group(backend="nccl") if faster and distributed.get_backend() == "gloo" else None
 
 
 def rank() -> int:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from openvmr.common.errors import OpenVMRError
+from openvmr.common.errors import OpenVMRError, out_of_memory
 from openvmr.indexing.tracks import IndexedVideo
 from openvmr.scoring import Scorer
 from openvmr.search.answer import Answer
@@ -72,5 +72,7 @@ class Collection:
             self.error = str(error)
             logger.error("openvmr: %s", error)
         except Exception as error:
-            self.error = f"internal error: {error!r}"
-            raise
+            self.error = out_of_memory(error) or f"internal error: {error!r}"
+            if not out_of_memory(error):
+                raise
+            logger.error("openvmr: %s", self.error)

@@ -62,7 +62,7 @@ def test_a_video_is_one_however_its_rows_spell_it(kitchen, tmp_path):
 
 def test_detections_do_not_replace_an_input(kitchen, action_model):
     for file in (kitchen.annotations, action_model / "known.json"):
-        with pytest.raises(OpenVMRError, match="would replace the input"):
+        with pytest.raises(OpenVMRError, match="is not replaced"):
             openvmr.predict_actions(action_model, features=kitchen.features, annotations=kitchen.annotations, out=file)
 
 

@@ -125,3 +125,17 @@ def test_linked_folders_are_listed_once_and_an_id_in_another_case_is_explained(t
     assert store.keys == ["day1/door.mp4"]
     with pytest.raises(OpenVMRError, match="only in case"):
         store["Day1/Door"]
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_damaged_npz_is_called_so_and_never_misread(tmp_path, save):
+    array, file = np.arange(4800.0).reshape(300, 16), tmp_path / "v.npz"
+    save(file, features=array)
+    whole = file.read_bytes()
+    flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in (*range(70, 200), 3000)]
+    for damaged in (b"", whole[:-9], whole[:3000], bytes(len(whole)), *flipped):
+        file.write_bytes(damaged)
+        try:
+            assert np.array_equal(FeatureStore(tmp_path)["v"], array)
+        except OpenVMRError as error:
+            assert "v.npz is damaged or cut short" in str(error)

@@ -126,7 +126,7 @@ def test_eight_rows_train_from_options_and_a_config_file(small, command, tiny_en
     ):
         before = file.read_bytes()
         status, _, error = command(*predict, file)
-        assert status == 2 and "would replace the input" in error and file.read_bytes() == before
+        assert status == 2 and "is not replaced" in error and file.read_bytes() == before
     assert "is a folder" in command(*predict, tmp_path)[2]
     assert [command(*predict, out / "p.jsonl")[0] for _ in range(2)] == [0, 0]
 

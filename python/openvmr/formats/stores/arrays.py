@@ -1,8 +1,10 @@
 """Arrays by id, read one at a time from a folder of .npy, .npz or .pt files or from one HDF5 file."""
 
+import io
 import math
 import os
 import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -12,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from openvmr.common.errors import OpenVMRError
+from openvmr.common.errors import OpenVMRError, first_line, out_of_memory
 from openvmr.common.ids import Ids, without_video_suffix
 
 MOST_VALUES = 2**30
@@ -123,7 +125,9 @@ class ArraySource:
         except OpenVMRError:
             raise
         except Exception as error:  # NumPy, zipfile, h5py and torch each have their own errors for a damaged file.
-            cause = str(error).partition("\n")[0].partition(". ")[0] or type(error).__name__
+            if out_of_memory(error):
+                raise
+            cause = first_line(error).partition(". ")[0]
             raise OpenVMRError(f"{self.place(key)} cannot be read as a plain array of numbers: {cause}") from None
         with np.errstate(over="ignore", invalid="ignore"):
             array = np.asarray(stored, dtype=np.float32, order="C")
@@ -143,12 +147,21 @@ class ArraySource:
         if self._files[key].suffix.lower() in (".pt", ".pth"):
             return _read_tensor(self._files[key])
         with self._files[key].open("rb") as file:
-            if not file.peek().startswith(b"PK"):
-                return _read_npy(file)
+            start = file.peek()
+            zipped = start.startswith(b"PK") or (file.name.endswith(".npz") and not start.startswith(npy.MAGIC_PREFIX))
+            return self._read_npz(key, file) if zipped else _read_npy(file)
+
+    def _read_npz(self, key: str, file: IO[bytes]) -> np.ndarray:
+        try:
             with zipfile.ZipFile(file) as archive:
                 members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-                with archive.open(members[self._choose(key, list(members))]) as member:
-                    return _read_npy(member)
+                chosen = members[self._choose(key, list(members))]
+                if archive.getinfo(chosen).file_size > 8 * MOST_VALUES + 2**16:
+                    raise ValueError(f"it is over the limit of {MOST_VALUES:,} values")
+                whole = archive.read(chosen)  # Only a member that is read to its end has its checksum compared.
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError):
+            raise OpenVMRError(f"{self.place(key)} is damaged or cut short. Copy or extract it again.") from None
+        return _read_npy(io.BytesIO(whole))
 
     def _choose(self, key: str, present: list[str]) -> str:
         chosen = [name for name in self._names if name in present] or ([] if self._required else present[:2])

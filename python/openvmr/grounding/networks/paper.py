@@ -55,8 +55,9 @@ class WordEncoder(nn.Module):
     def forward(self, queries: Queries, seconds: Tensor) -> tuple[Tensor, Tensor]:
         assert queries.words is not None and queries.word_lengths is not None
         words = self.dropout(F.layer_norm(queries.words, queries.words.shape[2:]))
-        packed = pack_padded_sequence(words, queries.word_lengths, batch_first=True, enforce_sorted=False)
-        states, lengths = pad_packed_sequence(self.gru(packed)[0], batch_first=True)
+        packed = pack_padded_sequence(words.float(), queries.word_lengths, batch_first=True, enforce_sorted=False)
+        with torch.autocast(words.device.type, enabled=False):  # cuDNN would take float16, with no loss scaling.
+            states, lengths = pad_packed_sequence(self.gru(packed)[0], batch_first=True)
         real = (torch.arange(states.shape[1]) < lengths[:, None]).to(states.device)
         return self.pool(states, real), states.sum(1)
 

@@ -56,7 +56,7 @@ def calibrate(
     Without `out` it goes into the cache folder, where every search with that encoder finds it.
     """
     store = FeatureStore(features)
-    check_output(out, annotations, features)
+    check_output(out, "calibration")
     if store.info.encoder is None:
         raise OpenVMRError(f"the store {features} does not name its encoder; make one with `openvmr extract`")
     encoder = load_encoder(store.info.encoder)
