@@ -59,18 +59,18 @@ def soft_nms(
     method: Literal["gaussian", "linear"] = "gaussian",
     sigma: float = 0.5,
     threshold: float = 0.3,
-    min_score: float = 0.0,
+    min_score: float = -math.inf,
     labels: Tensor | None = None,
     valid: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Pick the best spans of each video, lowering the scores of those that overlap an earlier pick.
 
-    `spans`, `scores`, `top_k`, `labels`, `valid`, ties and NaN are as in `temporal_nms`. Scores are multiplied, so they
-    should be probabilities and not logits.
+    `spans`, `scores`, `top_k`, `labels`, `valid`, ties and NaN are as in `temporal_nms`. A negative score is divided by
+    the factor below, so it falls too. Scores near 0 hardly move, so probabilities suit better than logits.
 
     Args:
         method: "gaussian" multiplies a score by exp(-IoU² / sigma); "linear" by 1 - IoU, if IoU is above `threshold`.
-        min_score: a span is dropped once its score is below this.
+        min_score: a span is dropped once its score is below this. By default none is dropped.
 
     Returns:
         (B, top_k) int64 indices into N, best first, padded with -1; and the picks' decayed scores, padded with 0.

@@ -70,13 +70,20 @@ OPENVMR_INLINE V decay_weight(Decay decay, Scalar<V> sigma, V threshold, V iou) 
   return iou > threshold ? weight : splat<V>(T(1));
 }
 
+// Multiplying would lift a negative score, so it is divided. Other codebases' formulas come with their plain product.
+template <typename V>
+OPENVMR_INLINE V decayed(Formula formula, V score, V weight) {
+  if (formula != Formula::kSum) return score * weight;
+  return score < V{} ? score / weight : score * weight;
+}
+
 // The score of `span` after a round. The caller retires the pick itself.
 template <typename V>
 OPENVMR_INLINE V rescore(Formula formula, Decay decay, Scalar<V> sigma, Scalar<V> min_score, Pick<V> pick, Span<V> span,
                          V score) {
   const V iou = span_iou(formula, pick.span, span);
   if (decay == Decay::kRemove) return iou > pick.threshold ? splat<V>(Scalar<V>(NAN)) : score;
-  return live_score(score * decay_weight(decay, sigma, pick.threshold, iou), min_score);
+  return live_score(decayed(formula, score, decay_weight(decay, sigma, pick.threshold, iou)), min_score);
 }
 
 }  // namespace openvmr

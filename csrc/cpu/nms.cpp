@@ -62,7 +62,9 @@ Sweep<T> sweep(const NmsArgs<T>& args, const Columns<T>& columns, Group group, c
       for (int64_t v = 0; v < count; ++v) staged[v] = span_iou(F, pick.span, span(first + v * kLanes<T>));
       for (int64_t v = 0; v < count; ++v) staged[v] = decay_weight(D, sigma, pick.threshold, staged[v]);
       for (int64_t v = 0, i = first; v < count; ++v, i += kLanes<T>) {
-        settle(i, live_score(load(at.score + i) * staged[v], min_score));
+        const V score = load(at.score + i);
+        const bool divides = F == Formula::kSum && __builtin_expect(bitmask(score < 0) != 0, 0);
+        settle(i, live_score(divides ? decayed(F, score, staged[v]) : score * staged[v], min_score));
       }
     }
   }

@@ -45,7 +45,9 @@ def nms(
         hit = iou > (threshold + slope * length(pick) if slope else threshold)
         if labels is not None:
             hit &= labels == labels[videos, index, None]
-        scores = torch.where(hit, scores * _weight(decay, iou, sigma), scores)
+        weight = _weight(decay, iou, sigma)
+        divided = (scores < 0) & (formula == "sum")  # other codebases' formulas come with their plain product
+        scores = torch.where(hit, torch.where(divided, scores / weight, scores * weight), scores)
         scores = scores.where(scores >= min_score, math.nan)
         scores[videos, index] = math.nan
     return picks, picked_scores

@@ -126,6 +126,15 @@ def test_soft_known_values(device):
     assert scores[0].tolist() == pytest.approx([0.9, 0.8 * math.exp(-0.5), 0.4, 0])
 
 
+@pytest.mark.parametrize(("method", "factor"), [("gaussian", math.exp(-0.5)), ("linear", 0.5)])
+@pytest.mark.parametrize("best", [-0.5, 2.0])
+def test_soft_picks_negative_scores_and_overlap_lowers_them(device, method, factor, best):
+    spans = torch.tensor([[[0.0, 10], [0, 5], [20, 30]]], device=device)
+    picks, scores = soft_nms(spans, spans.new_tensor([[best, -1, -1.5]]), 3, method=method)
+    assert picks.tolist() == [[0, 2, 1]]
+    assert scores[0].tolist() == pytest.approx([best, -1.5, -1 / factor])
+
+
 def test_malformed_spans_are_skipped_and_suppress_nothing(device, dtype):
     spans, scores = random_spans(1, 40, dtype=dtype), torch.rand(1, 40, dtype=dtype)
     valid = torch.ones(1, 40, dtype=torch.bool)
