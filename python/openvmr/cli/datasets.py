@@ -40,6 +40,7 @@ def train(args: Namespace) -> None:
     _TEXT_FEATURES,
     option("--out", "FILE", "the JSON Lines file to write", required=True),
     option("--top", "N", "the most windows for a row", type=int, default=10),
+    option("--highlights-within", "SECONDS", "score each 2 s clip of videos this short", type=float, default=600),
 )
 def predict(args: Namespace) -> None:
     """Write a prediction for each annotation row, from a trained model or the untrained search."""

@@ -59,6 +59,8 @@ def evaluate(
         logger.warning("%d rows have no duration to clip their labels to. Pass `durations` or `features`.", unknown)
     found = read_predictions(predictions)
     metrics = moment_metrics(rows, found, threshold=threshold, strict=strict, ranks=ranks, ious=ious)
+    if any(one.saliency for one in found) and not any(row.saliency for row in rows):
+        logger.info("Highlights are not scored: the annotations have no relevant_clip_ids and saliency_scores.")
     if plots:
         draw(rows, match_predictions(rows, found), Path(plots))
     return {**metrics, "annotations": [str(path) for path in as_paths(annotations)]}

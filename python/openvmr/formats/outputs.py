@@ -11,7 +11,7 @@ from openvmr.common.errors import OpenVMRError
 PLOT_SOFTWARE = "OpenVMR"
 _LONGEST_LINE = 2**24
 _PREDICTED = {"qid", "vid", "query", "pred_relevant_windows"}
-_ALSO_PREDICTED = {"pred_exist_score", "pred_reason", "pred_familiarity"}
+_ALSO_PREDICTED = {"pred_exist_score", "pred_reason", "pred_familiarity", "pred_saliency_scores"}
 
 
 def _head(path: Path) -> bytes:

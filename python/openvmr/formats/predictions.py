@@ -17,7 +17,8 @@ logger = logging.getLogger(__name__)
 
 ScoredWindow = tuple[values.Seconds, values.Seconds, values.Number]
 #: The file's name for each field of a Prediction that it names otherwise.
-_KEYS = {"windows": "pred_relevant_windows"} | {key: f"pred_{key}" for key in ("exist_score", "reason", "familiarity")}
+_KEYS = {"windows": "pred_relevant_windows", "saliency": "pred_saliency_scores"}
+_KEYS |= {key: f"pred_{key}" for key in ("exist_score", "reason", "familiarity")}
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Prediction:
     """`windows` are (start, end, score) in seconds, best first. `exist_score` is the probability of presence.
 
     A trained model adds `reason`, why it rejected the query, and `familiarity`, which is below 0 for a sentence of
-    an unfamiliar kind.
+    an unfamiliar kind. `saliency` scores each 2 s clip as a highlight.
     """
 
     qid: int | str
@@ -35,6 +36,7 @@ class Prediction:
     exist_score: values.Number | None = None
     reason: str | None = field(default=None, compare=False)
     familiarity: values.Number | None = field(default=None, compare=False)
+    saliency: tuple[values.Number, ...] | None = field(default=None, compare=False, repr=False)
 
     __pydantic_config__: ClassVar = {"alias_generator": lambda name: _KEYS.get(name, name)}
 
@@ -89,7 +91,7 @@ def match_predictions(rows: Sequence[Annotation], predictions: Iterable[Predicti
             raise OpenVMRError(f"The prediction for qid {found.qid!r} needs a vid: several videos have that qid.")
         key = (qid, found.vid or videos.get(qid, ["?"])[0])
         first = matched.setdefault(key, found)
-        if (first.windows, first.exist_score) != (found.windows, found.exist_score):
+        if (first.windows, first.exist_score, first.saliency) != (found.windows, found.exist_score, found.saliency):
             raise OpenVMRError(f"Two predictions for qid {found.qid!r} of video {key[1]!r} conflict.")
     unmatched = {
         "annotated rows have no prediction": [key for key in keys if key not in matched],

@@ -9,6 +9,7 @@ import torch
 from openvmr.formats.annotations.layouts import Span
 from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.predictions import Prediction, match_predictions
+from openvmr.metrics.highlights import highlight_metrics
 from openvmr.metrics.ranking import aupr, auroc, expected_calibration_error, interpolated_ap, match_detections
 from openvmr_ext import temporal_iou
 
@@ -143,7 +144,7 @@ def moment_metrics(
     both = bool(positives and negatives)
 
     metrics: Metrics = {name: _mean(values) for name, values in located.items()}
-    metrics |= precisions | _deciding(present, absent, threshold)
+    metrics |= precisions | highlight_metrics(positives) | _deciding(present, absent, threshold)
     for name, values in gated.items():
         metrics[f"open-set-{name}"] = _mean(np.concatenate([values, absent <= threshold])) if both else None
     metrics |= {f"gated-{name}": _mean(values) for name, values in gated.items() if name != "mIoU"}

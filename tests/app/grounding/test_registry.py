@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -52,6 +53,10 @@ def test_a_users_network_trains_saves_answers_and_is_fine_tuned(dots, planted, c
     for folder in (model, tmp_path / "tuned"):
         predictions = openvmr.predict(planted.test, planted.features, model=folder, **text)
         assert openvmr.evaluate(planted.test, predictions)["R1@0.5"] > 70
+    labels = [json.loads(line)["relevant_windows"] for line in planted.test.read_text().splitlines()]
+    peaks = [(2 * np.argmax(found.saliency), *own[0]) for found, own in zip(predictions, labels, strict=True) if own]
+    assert {len(found.saliency) for found in predictions} == {16}
+    assert np.mean([start - 2 <= peak < end for peak, start, end in peaks]) > 0.7
     del NETWORKS["dots"]
     with pytest.raises(OpenVMRError, match=r"needs the network 'dots'.*register_network"):
         openvmr.predict(planted.test, planted.features, model=model, **text)

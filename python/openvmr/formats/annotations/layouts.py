@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from openvmr.formats.annotations import sheets
+from openvmr.formats.annotations.saliency import Saliency, read_saliency
 from openvmr.formats.text import json_records, located, numbered_lines, read_text
 from openvmr.formats.values import as_flag, as_list, as_object, as_positive, as_time
 
@@ -36,6 +37,7 @@ class Entry(NamedTuple):
     windows: list[Span] | None
     in_sheet: bool = False
     wrong: Span | None = None
+    saliency: Saliency | None = None
 
 
 def read_entries(path: str | Path) -> Iterator[Entry]:
@@ -73,7 +75,8 @@ def _record(place: str, record: dict[str, Any]) -> Entry:
     windows = None if written is None else [as_window(pair) for pair in as_list(written, "relevant_windows")]
     if as_flag(record.get("no_answer"), "no_answer") or windows == [(0.0, 0.0)]:
         windows = []
-    return Entry(place, record.get("qid"), record["vid"], record["query"], record.get("duration"), windows)
+    said = record.get("qid"), record["vid"], record["query"], record.get("duration")
+    return Entry(place, *said, windows, saliency=read_saliency(record) if windows else None)
 
 
 def _video(place: str, vid: str, video: dict[str, Any]) -> list[Entry]:

@@ -12,6 +12,7 @@ from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import Paths, as_paths
 from openvmr.formats.annotations import sheets
 from openvmr.formats.annotations.layouts import Span, note_duration, read_entries, sheet_durations
+from openvmr.formats.annotations.saliency import Saliency
 from openvmr.formats.annotations.times import parse_time
 from openvmr.formats.text import collector_paused, located, only_json, read_text
 from openvmr.formats.values import as_id, as_positive, as_unicode, as_video
@@ -28,7 +29,7 @@ class Annotation:
     `present` is True for a positive, False for a negative and None for an unlabelled row. A positive has no
     windows if repair dropped them all. `source` is the file that the row came from. A row `in_sheet` has room
     for one moment, so others may give its sentence more. A row with a `wrong` span says only that this span does
-    not show the sentence, so its `present` is None.
+    not show the sentence, so its `present` is None. `saliency` rates the clips of a positive, for highlights.
     """
 
     qid: int | str
@@ -40,6 +41,7 @@ class Annotation:
     source: str = field(default="", compare=False)
     in_sheet: bool = field(default=False, compare=False)
     wrong: Span | None = field(default=None, repr=False)  # A run's data digest of other rows stays as it was.
+    saliency: Saliency | None = field(default=None, repr=False)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -60,7 +62,7 @@ def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, cli
     for path in as_paths(paths):
         before, source, repairs = len(rows), str(path), Counter[str]()
         with located(path) as at:
-            for at.place, qid, vid, query, duration, written, in_sheet, wrong in read_entries(path):
+            for at.place, qid, vid, query, duration, written, in_sheet, wrong, saliency in read_entries(path):
                 qid, vid, query = len(rows) if qid is None else as_id(qid, "qid"), as_video(vid), _as_sentence(query)
                 duration = find_duration(vid) if duration is None else as_positive(duration, "the duration")
                 said = (at.place, query, duration, written and tuple(written))
@@ -68,7 +70,7 @@ def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, cli
                     raise ValueError(f"qid {qid!r} of video {vid!r} has other contents at {first[0]}")
                 windows = repair_windows(written or (), duration, repairs, clip=clip)
                 present = None if written is None else bool(written)
-                rows.append(Annotation(qid, vid, query, duration, windows, present, source, in_sheet, wrong))
+                rows.append(Annotation(qid, vid, query, duration, windows, present, source, in_sheet, wrong, saliency))
         if len(rows) == before:
             raise OpenVMRError(f"{path} holds no annotations.")
         if 0 < (unlabelled := sum(row.present is None and not row.wrong for row in rows[before:])) < len(rows) - before:
