@@ -11,6 +11,7 @@ from openvmr_ext.flow import CouplingFlow
 from openvmr_ext.iou import generalized_temporal_iou, paired_generalized_temporal_iou, paired_temporal_iou, temporal_iou
 from openvmr_ext.nms import soft_nms, temporal_nms
 from openvmr_ext.pu import pu_loss, pu_negatives
+from openvmr_ext.quantize import quantize_rows
 
 __all__ = [
     "CouplingFlow",
@@ -22,6 +23,7 @@ __all__ = [
     "paired_temporal_iou",
     "pu_loss",
     "pu_negatives",
+    "quantize_rows",
     "soft_nms",
     "temporal_iou",
     "temporal_nms",

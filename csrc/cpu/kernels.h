@@ -5,6 +5,7 @@
 #include "core/iou.h"
 #include "core/nms.h"
 #include "core/pu.h"
+#include "core/quantize.h"
 
 namespace openvmr::cpu {
 

@@ -29,6 +29,7 @@ def op_samples(device):
         "soft_nms": (spans, scores, 4, 0.0, None, mask, "gaussian", 0.5, 0.0, "sum", 0.0),
         "pu_negatives": (scores, mask, mask.sum() - 1, None),
         "pu_loss": (scores.clone().requires_grad_(), mask, None, None, "balanced"),
+        "quantize_rows": (x, 127, True),
         "coupling_flow": (x, *weights, False, True),
         "coupling_flow_backward": (x, x[:, 0], trace, *frozen, False),
     }

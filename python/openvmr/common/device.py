@@ -11,18 +11,27 @@ from openvmr.common.errors import OpenVMRError, first_line
 
 logger = logging.getLogger(__name__)
 
+PRECISIONS = ("auto", "int8", "float", "float32")
+
 
 class Runtime(NamedTuple):
-    """What an encoder is handed: where to compute, and in which type."""
+    """What an encoder is handed: where to compute, in which float type, and whether large products may be in int8."""
 
     device: torch.device
     dtype: torch.dtype
+    int8: bool = False
 
 
 def choose_runtime(name: str = "auto") -> Runtime:
     """Encoders need no float64, so they may also run on an Apple GPU."""
     device = _usable(name, "mps" if name == "auto" and torch.backends.mps.is_available() else name)
-    return Runtime(device, fast_dtype(device))
+    precision = os.environ.get("OPENVMR_PRECISION", "").strip().lower() or "auto"
+    if precision not in PRECISIONS:
+        raise OpenVMRError(f"OPENVMR_PRECISION is {precision!r}; expected one of {', '.join(PRECISIONS)}.")
+    # On Arm, torch's int8 product may be a plain loop, which is far slower than float32.
+    pays = precision == "auto" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    dtype = torch.float32 if precision == "float32" else fast_dtype(device)
+    return Runtime(device, dtype, int8=device.type == "cpu" and (pays or precision == "int8"))
 
 
 def choose_device(name: str = "auto") -> torch.device:

@@ -92,9 +92,9 @@ class PretrainedEncoder:
     def _text(self) -> Callable[[Sequence[str]], Tensor]:
         return self._load(SiglipText) if is_siglip2(self._folder) else self._load(TextTower)
 
-    def _load(self, tower: Callable[[Path, torch.device, torch.dtype], Tower]) -> Tower:
+    def _load(self, tower: Callable[[Path, Runtime], Tower]) -> Tower:
         try:
-            return tower(self._folder, *self._runtime)
+            return tower(self._folder, self._runtime)
         except (ValueError, ImportError, SafetensorError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise OpenVMRError(f"could not load the model in {self._folder}: {cause}") from error

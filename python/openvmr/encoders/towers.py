@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from openvmr.common.device import Runtime
 from openvmr.common.errors import OpenVMRError
 
 
 class TextTower:
-    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
         from transformers import AutoTokenizer
 
-        self._model = _load_without("vision_model", folder).to(device, dtype)
+        self._model = _load_without("vision_model", folder).to(runtime.device, runtime.dtype)
         self._tokenizer = AutoTokenizer.from_pretrained(folder)
 
     def __call__(self, captions: Sequence[str]) -> Tensor:
@@ -28,11 +29,11 @@ class TextTower:
 
 
 class VisionTower:
-    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
-        self._model = _load_without("text_model", folder).to(device, dtype)
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        self._model = _load_without("text_model", folder).to(runtime.device, runtime.dtype)
         settings = json.loads((folder / "preprocessor_config.json").read_bytes())
-        self._mean = 255 * torch.tensor(settings["image_mean"], device=device)
-        self._deviation = 255 * torch.tensor(settings["image_std"], device=device)
+        self._mean = 255 * torch.tensor(settings["image_mean"], device=runtime.device)
+        self._deviation = 255 * torch.tensor(settings["image_std"], device=runtime.device)
         self.frame_size: int = self._model.config.vision_config.image_size
 
     def __call__(self, frames: Tensor) -> Tensor:

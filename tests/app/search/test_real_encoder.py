@@ -15,7 +15,9 @@ from torch.nn import functional as F
 import openvmr
 from benchmarks.search.accuracy import real_footage
 from openvmr.common.defaults import SAMPLE
+from openvmr.common.device import choose_runtime
 from openvmr.encoders.hub import fetch_model
+from openvmr.encoders.paired import PretrainedEncoder
 from openvmr.untrained.matcher import load_matcher
 from openvmr.video.sampling import Samples
 from tests.app.conftest import indexed
@@ -40,12 +42,17 @@ def test_embeddings_equal_those_of_transformers(siglip):
     sentences = ["a red car drives past", "café, 2 naïve 猫 🚗", "zq" * 200]
     tokens = processor.tokenizer(sentences, padding="max_length", max_length=64, truncation=True, return_tensors="pt")
     expected = model.get_text_features(**tokens).pooler_output
-    assert F.cosine_similarity(siglip.embed_sentences(sentences), expected).min() > 0.999
+    floats, int8 = (PretrainedEncoder(siglip.name, choose_runtime("cpu")._replace(int8=on)) for on in (False, True))
+    assert F.cosine_similarity(floats.embed_sentences(sentences), expected).min() > 0.999
+    assert F.cosine_similarity(int8.embed_sentences(sentences), expected).min() > 0.999
 
     frames = list(Samples(SAMPLE, 18.0, siglip.frame_size))
     pixels = processor.image_processor([Image.fromarray(frame) for frame in frames], return_tensors="pt")
     expected = model.get_image_features(**pixels).pooler_output
-    assert F.cosine_similarity(siglip.embed_frames(torch.from_numpy(np.stack(frames))), expected).min() > 0.999
+    stacked = torch.from_numpy(np.stack(frames))
+    assert F.cosine_similarity(floats.embed_frames(stacked), expected).min() > 0.999
+    assert F.cosine_similarity(int8.embed_frames(stacked), expected).min() > 0.995
+    assert int8.revision == floats.revision  # So an index made in either serves both.
 
 
 def test_the_demo_finds_one_thing_and_rejects_another(siglip, command):
