@@ -7,6 +7,7 @@ from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.evaluate_actions import evaluate_actions as evaluate_actions
 from .evaluation.open_set import open_set as open_set
 from .evaluation.predict import predict as predict
+from .formats.annotations.sources import Sheet as Sheet
 from .formats.stores.features import FeatureStore as FeatureStore
 from .grounding.fitting.train import train as train
 from .grounding.networks.base import Network as Network

@@ -18,7 +18,14 @@ from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import Paths
 from openvmr.common.settings import checked
 from openvmr.common.timeline import describe_timing
-from openvmr.formats.annotations.actions import ActionVideo, clip_actions, read_actions, read_known, suggest_label
+from openvmr.formats.annotations.actions import (
+    ActionVideo,
+    check_action_unit,
+    clip_actions,
+    read_actions,
+    read_known,
+    suggest_label,
+)
 from openvmr.formats.datasets import duration_finder, hold_out, make_timelines, one_spelling
 from openvmr.formats.stores.features import FeatureStore, as_store
 from openvmr.metrics.actions import TIOUS, Matches, action_metrics, at_95_percent
@@ -109,6 +116,7 @@ def _prepare(
     if shared := learning.keys() & held_out.keys():
         logger.warning("%d validation videos are also trained on, so too much will be called unknown.", len(shared))
     timelines, width = make_timelines(store, {vid: video.duration for vid, video in (learning | held_out).items()})
+    check_action_unit(learning, lambda vid: timelines[vid].duration)  # Where only the rows give a duration.
 
     actions = {vid: known_actions(video, timelines[vid], classes) for vid, video in learning.items()}
     lengths = np.concatenate([segments[:, 1] - segments[:, 0] for segments, _ in actions.values()])

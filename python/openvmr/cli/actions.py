@@ -5,10 +5,10 @@ from argparse import ArgumentTypeError, Namespace
 
 import openvmr
 from openvmr.cli import show
-from openvmr.cli.options import RUN, call, command, option, several, store, switch
+from openvmr.cli.options import RUN, SHEET, call, command, option, several, store, switch
 from openvmr.common.display import clock, printable
 
-_ANNOTATIONS = "ActivityNet detection JSON, THUMOS14's files or their folder, or a CSV"
+_ANNOTATIONS = "ActivityNet detection JSON, THUMOS14's files or their folder, or a sheet"
 _BACKGROUND = several("--background", "a label that marks no action, as Background does", "LABEL", default=[])
 _SUBSET = option("--subset", "SUBSET", "of --annotations, if they have subsets", default="test")
 
@@ -74,6 +74,7 @@ def _tious(text: str) -> list[float]:
     switch("--json", "print JSON, with fractions in place of percentages"),
     _SUBSET,
     _BACKGROUND,
+    *SHEET,
 )
 def evaluate(args: Namespace) -> None:
     """Score detections against annotations: mAP on the known classes, and how well the unknown are told apart."""

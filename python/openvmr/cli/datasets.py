@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import openvmr
 from openvmr.cli import show
-from openvmr.cli.options import DURATIONS, JSON, RUN, call, command, option, several, store, switch
+from openvmr.cli.options import DURATIONS, JSON, RUN, SHEET, call, command, option, several, store, switch
 
 _TEXT_FEATURES = option("--text-features", "STORE", "token features by qid, in place of a text encoder")
 _STRICT = switch("--strict", "R@n needs an IoU above the threshold, not merely at it")
@@ -57,6 +57,7 @@ def predict(args: Namespace) -> None:
     option("--ranks", "N", "of R@n", type=int, nargs="+", default=[1, 5]),
     option("--ious", "IOU", "of R@n", type=float, nargs="+", default=[0.3, 0.5, 0.7]),
     DURATIONS,
+    *SHEET,
     _STRICT,
     _PLOTS,
     JSON,
@@ -88,6 +89,7 @@ def open_set(args: Namespace) -> None:
     option("--features", "STORE", "written by `openvmr extract`", required=True),
     option("--out", "FILE", "write it here, and leave searches as they are"),
     option("--seed", "N", "default: 0", type=int, default=0),
+    *SHEET,
 )
 def calibrate(args: Namespace) -> None:
     """Fit the probability of the untrained search for an encoder, from annotated videos.

@@ -39,6 +39,7 @@ def store(*, required: bool = True) -> tuple[Option, ...]:
         option("--stride", "SECONDS", "between rows (default: as stored, else spread)", type=float),
         option("--window", "SECONDS", "that a row covers, if over the stride", type=float),
         DURATIONS,
+        *SHEET,
         DEVICE,
     )
 
@@ -46,6 +47,13 @@ def store(*, required: bool = True) -> tuple[Option, ...]:
 JSON = switch("--json", "print JSON")
 DEVICE = option("--device", "NAME", "such as cpu or cuda:1; auto is a GPU if there is one", default="auto")
 DURATIONS = several("--durations", "video durations as CSV or JSON, for annotations without them")
+SHEET = (
+    option("--video", "[FILE=]ID", "the video of a sheet that has no column for it", action="append"),
+    option("--fps", "[FILE=]RATE", "the frame rate of a sheet's timecodes or frames", action="append"),
+    option("--encoding", "[FILE=]NAME", "of annotations that are not Unicode, such as windows-1252", action="append"),
+    option("--worksheet", "[FILE=]NAME", "the one to read, in a workbook with several", action="append"),
+)
+_SHEET_ARGUMENTS = ("train", "val", "annotations", "others", "durations")
 ENCODER = (
     option("--encoder", "NAME", f"a CLIP-like model's hub name or folder (default: {DEFAULT_ENCODER})"),
     option("--stride", "SECONDS", f"time between embedded frames (default: {DEFAULT_STRIDE:g})", type=float),
@@ -69,9 +77,28 @@ def call(function: Callable[..., Any], args: argparse.Namespace, **others: Any) 
     given = vars(args) | others
     if "set" in given:
         given["settings"] = (read_json(args.config) if args.config else {}) | dict(map(_assignment, args.set))
+    if "worksheet" in given:
+        given |= _sheets(given)
     if "array" in given and args.features:
         given["features"] = FeatureStore(args.features, array=args.array, stride=args.stride, window=args.window)
     return function(**{name: given[name] for name in inspect.signature(function).parameters if name in given})
+
+
+def _sheets(given: dict[str, Any]) -> dict[str, Any]:
+    """The annotation files, each with what the options say of it. Only a frame rate may be said of several at once."""
+    from openvmr.formats.annotations.sources import Sheet
+
+    files = {name: given[name] for name in _SHEET_ARGUMENTS if given.get(name)}
+    facts: dict[str, dict[str, Any]] = {file: {} for some in files.values() for file in some}
+    labels = {file for name, some in files.items() if name != "durations" for file in some}
+    for flag, _ in SHEET:
+        for said in sorted(given[flag[2:]] or (), key=lambda said: "=" in said):
+            named = next((file for file in facts if said.startswith(f"{file}=")), None)
+            if not named and ("=" in said or not labels or (len(labels) > 1 and flag != "--fps")):
+                raise OpenVMRError(f"Say which file {flag} is about, as FILE=VALUE with one of {list(facts)}.")
+            for file in [named] if named else labels:
+                facts[file][flag[2:]] = said.removeprefix(f"{file}=")
+    return {name: [Sheet(file, **facts[file]) for file in some] for name, some in files.items()}
 
 
 def _assignment(text: str) -> tuple[str, str]:

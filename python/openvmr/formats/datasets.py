@@ -10,7 +10,7 @@ from openvmr.common.errors import OpenVMRError
 from openvmr.common.ids import Ids
 from openvmr.common.paths import Paths
 from openvmr.common.timeline import Timeline, describe_timing
-from openvmr.formats.annotations.moments import Annotation, DurationOf, read_annotations, read_durations
+from openvmr.formats.annotations.moments import Annotation, DurationOf, check_unit, read_annotations, read_durations
 from openvmr.formats.stores.features import FeatureStore
 
 logger = logging.getLogger(__name__)
@@ -67,7 +67,10 @@ def load_splits(
     known: dict[str, float | None] = {}
     for row in (row for rows in read for row in rows):
         known[row.vid] = known.get(row.vid) or row.duration
-    return read, *make_timelines(store, known, width)
+    timelines, width = make_timelines(store, known, width)
+    for rows in read:  # Where only the stride gives a duration, the reader could not check.
+        check_unit([(window, timelines[row.vid].duration) for row in rows for window in row.windows], rows[0].source)
+    return read, timelines, width
 
 
 def one_spelling(vids: Iterable[str], store: FeatureStore) -> dict[str, str]:

@@ -5,24 +5,31 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from webencodings import iter_decode
+
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.paths import AnyPath
 
 MOST_BYTES = 2**30
 _VALUE_START = re.compile(r"[^\s\ufeff]")  # Joined files keep their byte order marks.
 
 
-def read_text(path: str | Path) -> str:
-    """Read in pieces, so that a file of another kind is refused at its first."""
+def read_text(path: AnyPath, encoding: str | None = None, advice: str = "Save it as UTF-8.") -> str:
+    """UTF-8, UTF-16 with its byte order mark, or else the `encoding` that the user named. None is ever guessed.
+
+    It is read in pieces, so that a file of another kind is refused at its first.
+    """
     pieces, length = [], 0
     try:
-        with Path(path).open(encoding="utf-8-sig") as file:
+        with Path(path).open("rb") as file:
             size = Path(path).stat().st_size
-            while piece := file.read(2**20):
+            for piece in iter_decode(iter(partial(file.read, 2**20), b""), encoding or "utf-8", "strict")[0]:
                 length += len(piece)
                 if "\0" in piece:
                     raise UnicodeError
@@ -30,10 +37,10 @@ def read_text(path: str | Path) -> str:
                     raise OpenVMRError(f"{path} is over the limit of {MOST_BYTES / 2**30:g} GiB for a text file.")
                 pieces.append(piece)
     except UnicodeError:
-        raise OpenVMRError(
-            f'{path} is not UTF-8 text. Save text as UTF-8, and a workbook (.xlsx, .ods, .numbers) as "CSV UTF-8".'
-        ) from None
-    return "".join(pieces)
+        raise OpenVMRError(f"{path} is not {encoding or 'UTF-8'} text. {advice}") from None
+    except LookupError:
+        raise OpenVMRError(f"There is no `encoding` {encoding!r}. Some are windows-1252 and shift_jis.") from None
+    return "".join(pieces).replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager
@@ -62,7 +69,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def json_values(text: str, path: str | Path) -> Iterator[tuple[str, Any]]:
+def json_values(text: str, path: AnyPath) -> Iterator[tuple[str, Any]]:
     """Each top-level JSON value with its place for error messages: one for a JSON file, many for JSON Lines."""
     decode, name = json.JSONDecoder(object_pairs_hook=_unique_keys).raw_decode, str(path)
     start, end, line = 0, 0, 1
@@ -77,7 +84,7 @@ def json_values(text: str, path: str | Path) -> Iterator[tuple[str, Any]]:
         yield f"{name}, line {line}", value
 
 
-def json_records(text: str, path: str | Path) -> Iterator[tuple[str, Any]]:
+def json_records(text: str, path: AnyPath) -> Iterator[tuple[str, Any]]:
     """The records of JSON Lines, or of one JSON array, each with its place for error messages."""
     values = json_values(text, path)
     first = list(islice(values, 2))
@@ -86,20 +93,20 @@ def json_records(text: str, path: str | Path) -> Iterator[tuple[str, Any]]:
     return chain(first, values)
 
 
-def only_json(text: str, path: str | Path, kind: type = dict, what: str = "one JSON object") -> Any:
+def only_json(text: str, path: AnyPath, kind: type = dict, what: str = "one JSON object") -> Any:
     values = [value for _, value in islice(json_values(text, path), 2)]
     if len(values) != 1 or not isinstance(values[0], kind):
         raise OpenVMRError(f"{path} should hold {what}.")
     return values[0]
 
 
-def read_json(path: str | Path) -> dict[str, Any]:
+def read_json(path: AnyPath) -> dict[str, Any]:
     """A file that holds one JSON object."""
     return only_json(read_text(path), path)
 
 
 @contextmanager
-def located(place: str | Path) -> Iterator[SimpleNamespace]:
+def located(place: AnyPath) -> Iterator[SimpleNamespace]:
     """Turns what goes wrong while taking a record apart into an error that names `place`, which a loop may move."""
     at = SimpleNamespace(place=str(place))
     try:

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from openvmr.common.ids import video_ids
+from openvmr.common.paths import Paths, as_paths
 from openvmr.encoders.paired import load_encoder
-from openvmr.formats.annotations.moments import Paths, as_paths
 from openvmr.formats.stores.features import StoreWriter
 from openvmr.indexing.frames import FrameTrack
 from openvmr.indexing.indexer import readable

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from openvmr.common.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.paths import Paths, as_paths
 from openvmr.encoders.paired import load_encoder
-from openvmr.formats.annotations.moments import Paths, as_paths
 from openvmr.scoring import Scorer
 from openvmr.search.answer import Answer
 from openvmr.search.library import Library, check_question

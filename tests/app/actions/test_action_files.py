@@ -71,7 +71,7 @@ def test_labels_are_clipped_and_never_swapped(tmp_path, caplog):
     ("name", "text", "message"),
     [
         ("a.csv", "", "holds no annotations"),
-        ("a.csv", "video,start,end,sentence\na,1,2,x", "no header row naming the columns video, start, end, label"),
+        ("a.csv", "video,start,end,sentence\na,1,2,x", "no header row naming the columns start, end, label"),
         ("a.csv", "video,start,end,label\na,1,2,", "line 2: the label is empty"),
         ("a.csv", "video,start,end,label\na,1,2,x\nchecked on Monday", "line 3: the label is empty"),
         ("a.csv", "video,start,end,label\na,1,2,cut\na,3,4,Cut", "'Cut' and 'cut' differ only in case"),

@@ -5,20 +5,22 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, pairwise
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from openvmr.common.errors import OpenVMRError
-from openvmr.common.paths import Paths, as_paths
+from openvmr.common.paths import AnyPath, Paths, as_paths
 from openvmr.common.settings import checked
-from openvmr.formats.annotations import sheets
+from openvmr.formats.annotations import exports, sheets
 from openvmr.formats.annotations.layouts import ABSENT, SHEET_HEADS, as_window, sheet_durations
-from openvmr.formats.annotations.moments import DurationOf, repair_windows
+from openvmr.formats.annotations.moments import DurationOf, check_unit, repair_windows
+from openvmr.formats.annotations.sources import Sheet, as_sheets
 from openvmr.formats.annotations.times import parse_time
-from openvmr.formats.text import collector_paused, located, numbered_lines, only_json, read_text
+from openvmr.formats.text import collector_paused, located, numbered_lines, only_json
 from openvmr.formats.values import as_id, as_list, as_object, as_positive, as_unicode, as_video
 
 logger = logging.getLogger(__name__)
@@ -27,7 +29,18 @@ logger = logging.getLogger(__name__)
 BACKGROUND = ("background", "ambiguous")
 
 _HEADS = {name: SHEET_HEADS[name] for name in ("video", "start", "end")} | {
-    "label": ("label", "action", "class", "activity", "category", "action label", "class name"),
+    "label": (
+        "label",
+        "action",
+        "class",
+        "activity",
+        "category",
+        "action label",
+        "class name",
+        "behavior",
+        "behaviour",
+        "marker name",
+    ),
     "duration": SHEET_HEADS["duration"],
     "subset": ("subset", "split"),
 }
@@ -66,11 +79,11 @@ def suggest_label(label: str, labels: Iterable[str]) -> str:
     return f" (the closest is {folded[close[0]]!r})" if close else ""
 
 
-def read_known(source: str | Path | Iterable[str]) -> tuple[str, ...]:
+def read_known(source: AnyPath | Iterable[str]) -> tuple[str, ...]:
     """Class names: those given, or those in a file, as a JSON list or one a line (numbered, as in THUMOS14, or not)."""
-    if not isinstance(source, str | Path):
+    if not isinstance(source, str | PathLike):
         place, names = "The known classes", checked(list, source, "`known`")
-    elif _is_json(text := read_text(source), Path(source)):
+    elif _is_json(text := as_sheets(source)[0].text(), source):
         place, names = str(source), only_json(text, source, list, 'one JSON list of class names, like ["cut", "stir"]')
     else:
         place, names = str(source), _listed_names(text)
@@ -108,7 +121,7 @@ def read_actions(
         known, background: actions labelled as one of `background`, or of BACKGROUND but not `known`, are left out.
     """
     subset, background = checked(str, subset, "`subset`"), checked(list[str], background, "`background`")
-    files = [file for path in as_paths(paths) for file in _files(path)]
+    files = [file for path in as_sheets(paths) for file in _files(path)]
     videos: dict[str, ActionVideo] = {}
     for place, vid, actions, duration, own_subset in chain.from_iterable(map(_pieces, files)):
         video = videos.get(vid) or videos.setdefault(vid, ActionVideo())
@@ -135,10 +148,17 @@ def clip_actions(videos: dict[str, ActionVideo], duration_of: DurationOf) -> Non
     repairs = Counter[str]()
     for vid, video in videos.items():
         video.duration = video.duration or duration_of(vid)
+    check_action_unit(videos, lambda vid: videos[vid].duration)
+    for video in videos.values():
         kept = [(a.label, repair_windows([(a.start, a.end)], video.duration, repairs)) for a in video.actions]
         video.actions = [Action(label, *window) for label, windows in kept for window in windows]
     for kind, count in repairs.items():
         logger.warning("%d %s.", count, kind)
+
+
+def check_action_unit(videos: dict[str, ActionVideo], duration_of: DurationOf) -> None:
+    timed = [(video, seconds) for vid, video in videos.items() if (seconds := duration_of(vid))]
+    check_unit([((a.start, a.end), seconds) for video, seconds in timed for a in video.actions], "The annotations")
 
 
 def _in_subset(videos: dict[str, ActionVideo], subset: str, named: str) -> dict[str, ActionVideo]:
@@ -165,33 +185,33 @@ def _drop_background(videos: Collection[ActionVideo], known: Collection[str], ba
         video.actions = [action for action in video.actions if action.label not in dropped]
 
 
-def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
+def _files(sheet: Sheet) -> list[Sheet]:
+    if not (path := Path(sheet)).is_dir():
+        return [sheet]
     files = [file for file in sorted(path.iterdir()) if file.suffix.lower() == ".txt" and not file.name.startswith(".")]
     if not files:
         raise OpenVMRError(f"{path} holds no files of a class's actions, such as Diving_val.txt.")
-    return files
+    return [replace(sheet, path=file) for file in files]
 
 
-def _is_json(text: str, file: Path) -> bool:
-    suffix = file.suffix.lower()
+def _is_json(text: str, file: AnyPath) -> bool:
+    suffix = Path(file).suffix.lower()
     return suffix == ".json" or (suffix not in _SHEETS and text.lstrip().startswith(("[", "{")))
 
 
-def _pieces(file: Path) -> Iterator[Piece]:
-    text = read_text(file)
+def _pieces(file: Sheet) -> Iterator[Piece]:
+    text = file.text()
     first = text.lstrip().partition("\n")[0].strip()
-    if not first or file.stem.lower() == _CLASS_LIST:
+    if not first or Path(file).stem.lower() == _CLASS_LIST:
         return iter(())
     if _is_json(text, file):
         return _database(text, file)
-    if re.fullmatch(r"[^,;|]+\s[-\d.,:]+\s+[-\d.,:]+", first) and file.suffix.lower() not in _SHEETS:
-        return _class_file(text, file)
+    if re.fullmatch(r"[^,;|]+\s[-\d.,:]+\s+[-\d.,:]+", first) and Path(file).suffix.lower() not in _SHEETS:
+        return _sheet(text, file) if exports.is_elan(text) else _class_file(text, file)
     return _sheet(text, file)
 
 
-def _database(text: str, file: Path) -> Iterator[Piece]:
+def _database(text: str, file: Sheet) -> Iterator[Piece]:
     with located(file) as at:
         for vid, video in as_object(only_json(text, file)["database"]).items():
             at.place = f"{file}, video {vid!r}"
@@ -206,9 +226,9 @@ def _database(text: str, file: Path) -> Iterator[Piece]:
             )
 
 
-def _class_file(text: str, file: Path) -> Iterator[Piece]:
+def _class_file(text: str, file: Sheet) -> Iterator[Piece]:
     with located(file) as at:
-        label = as_label(re.sub(r"_(train|val|validation|test)$", "", file.stem, flags=re.I) or file.stem)
+        label = as_label(re.sub(r"_(train|val|validation|test)$", "", Path(file).stem, flags=re.I) or Path(file).stem)
         for number, line in numbered_lines(text):
             at.place = f"{file}, line {number}"
             if len(fields := line.rsplit(maxsplit=2)) != 3:
@@ -216,7 +236,7 @@ def _class_file(text: str, file: Path) -> Iterator[Piece]:
             yield at.place, as_video(fields[0]), [Action(label, *map(parse_time, fields[1:]))], None, None
 
 
-def _sheet(text: str, file: Path) -> Iterator[Piece]:
+def _sheet(text: str, file: Sheet) -> Iterator[Piece]:
     """A row whose start is `none` names a video with no actions."""
     table = sheets.read_table(text, file, _HEADS, optional=("duration", "subset"))
     seconds_in, durations, label_in = table.time_reader("start", "end"), sheet_durations(table), cache(as_label)

@@ -6,19 +6,20 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from openvmr.formats.annotations import sheets
+from openvmr.formats.annotations import headings, sheets
 from openvmr.formats.annotations.saliency import Saliency, read_saliency
-from openvmr.formats.text import json_records, located, numbered_lines, read_text
+from openvmr.formats.annotations.sources import Sheet
+from openvmr.formats.text import json_records, located, numbered_lines
 from openvmr.formats.values import as_flag, as_list, as_object, as_positive, as_time
 
 Span = tuple[float, float]
 
 SHEET_HEADS = {
-    "video": sheets.VIDEO_HEADS,
-    "start": sheets.START_HEADS,
-    "end": sheets.END_HEADS,
-    "sentence": ("sentence", "query", "caption", "description", "text"),
-    "duration": ("video duration", "video length"),  # A bare "duration" is as often the moment's.
+    "video": headings.VIDEO_HEADS,
+    "start": headings.START_HEADS,
+    "end": headings.END_HEADS,
+    "sentence": ("sentence", "query", "caption", "description", "text", "marker name", "annotation"),
+    "duration": ("video duration", "video length", "media duration"),  # A bare "duration" is as often the moment's.
     "qid": ("qid",),
     "verdict": ("verdict",),
 }
@@ -40,8 +41,8 @@ class Entry(NamedTuple):
     saliency: Saliency | None = None
 
 
-def read_entries(path: str | Path) -> Iterator[Entry]:
-    text = read_text(path)
+def read_entries(path: Sheet) -> Iterator[Entry]:
+    text = path.text()
     if not text or text.isspace():
         return iter(())
     if re.match(r"\s*(\{|\[\s*[{\]])", text) or Path(path).suffix.lower() in (".json", ".jsonl"):
@@ -55,7 +56,7 @@ def as_window(pair: Any, per_second: float = 1.0) -> Span:
     return as_time(pair[0], "a start", per_second), as_time(pair[1], "an end", per_second)
 
 
-def _json(text: str, path: str | Path) -> Iterator[Entry]:
+def _json(text: str, path: Sheet) -> Iterator[Entry]:
     records = json_records(text, path)
     first = list(islice(records, 2))
     only = first[0][1] if len(first) == 1 and isinstance(first[0][1], dict) else {}
@@ -100,7 +101,7 @@ def _charades_rf(place: str, vid: str, duration: Any, item: dict[str, Any]) -> E
     return Entry(place, item.get("id"), vid, item["sentence"], duration, windows)
 
 
-def _charades(text: str, path: str | Path) -> Iterator[Entry]:
+def _charades(text: str, path: Sheet) -> Iterator[Entry]:
     with located(path) as at:
         for number, line in numbered_lines(text):
             at.place = f"{path}, line {number}"
@@ -128,7 +129,7 @@ def note_duration(durations: dict[str, float], vid: str, value: Any) -> None:
         raise ValueError(f"{vid!r} lasts {seconds:g} s here, but {durations[vid]:g} s earlier")
 
 
-def _sheet(text: str, path: str | Path) -> Iterator[Entry]:
+def _sheet(text: str, path: Sheet) -> Iterator[Entry]:
     table = sheets.read_table(text, path, SHEET_HEADS, optional=("duration", "qid", "verdict"))
     seconds_in, durations = table.time_reader("start", "end"), sheet_durations(table)
     with located(path) as at:

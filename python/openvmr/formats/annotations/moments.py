@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from openvmr.common.errors import OpenVMRError
-from openvmr.common.paths import Paths, as_paths
-from openvmr.formats.annotations import sheets
+from openvmr.common.paths import Paths
+from openvmr.formats.annotations import headings, sheets
 from openvmr.formats.annotations.layouts import Span, note_duration, read_entries, sheet_durations
 from openvmr.formats.annotations.saliency import Saliency
+from openvmr.formats.annotations.sources import Sheet, as_sheets
 from openvmr.formats.annotations.times import parse_time
-from openvmr.formats.text import collector_paused, located, only_json, read_text
+from openvmr.formats.text import collector_paused, located, only_json
 from openvmr.formats.values import as_id, as_positive, as_unicode, as_video
 
 logger = logging.getLogger(__name__)
@@ -59,8 +60,9 @@ def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, cli
     rows: list[Annotation] = []
     seen: dict[tuple[str, str], tuple[Any, ...]] = {}
     find_duration = cache(duration_of or (lambda _: None))
-    for path in as_paths(paths):
+    for path in as_sheets(paths):
         before, source, repairs = len(rows), str(path), Counter[str]()
+        labels: list[tuple[Span, float]] = []
         with located(path) as at:
             for at.place, qid, vid, query, duration, written, in_sheet, wrong, saliency in read_entries(path):
                 qid, vid, query = len(rows) if qid is None else as_id(qid, "qid"), as_video(vid), _as_sentence(query)
@@ -69,10 +71,13 @@ def read_annotations(paths: Paths, *, duration_of: DurationOf | None = None, cli
                 if (first := seen.setdefault((str(qid), vid), said)) is not said and first[1:] != said[1:]:
                     raise ValueError(f"qid {qid!r} of video {vid!r} has other contents at {first[0]}")
                 windows = repair_windows(written or (), duration, repairs, clip=clip)
+                if clip and duration and written:
+                    labels += [(window, duration) for window in written]
                 present = None if written is None else bool(written)
                 rows.append(Annotation(qid, vid, query, duration, windows, present, source, in_sheet, wrong, saliency))
         if len(rows) == before:
             raise OpenVMRError(f"{path} holds no annotations.")
+        check_unit(labels, source)
         if 0 < (unlabelled := sum(row.present is None and not row.wrong for row in rows[before:])) < len(rows) - before:
             repairs["rows without times, which are neither trained on nor scored"] = unlabelled
         if repairs:
@@ -84,6 +89,17 @@ def _as_sentence(query: Any) -> str:
     if not isinstance(query, str) or not (words := query.split()):
         raise ValueError(f"the sentence should be a text that is not empty, found {query!r:.60}")
     return as_unicode(" ".join(words), "the sentence")
+
+
+def check_unit(labels: Sequence[tuple[Span, float]], source: str) -> None:
+    """Stop if most `labels`, each beside its video's duration, lie outside it or end far past it."""
+    stray = [(end, duration) for (start, end), duration in labels if start >= duration or end > 2 * duration]
+    if len(stray) > max(1, len(labels) / 2):
+        raise OpenVMRError(
+            f"{source}: {len(stray)} of {len(labels)} labels lie past their video's end, such as at {stray[0][0]:g} s "
+            f"of {stray[0][1]:g} s. Check the unit of the times, the durations and the stride. In a sheet, a heading "
+            f"such as start (frames), start (ms) or start (m:ss) names the unit."
+        )
 
 
 def repair_windows(
@@ -108,7 +124,7 @@ def repair_windows(
 def read_durations(paths: Paths) -> dict[str, float]:
     """Seconds by video, from Charades' CSV (`id`, `length`), or JSON `{vid: seconds}` or `{vid: {"duration": s}}`."""
     durations: dict[str, float] = {}
-    for path in as_paths(paths):
+    for path in as_sheets(paths):
         written = _written_durations(path)
         if not written:
             raise OpenVMRError(f"{path} holds no durations.")
@@ -120,11 +136,11 @@ def read_durations(paths: Paths) -> dict[str, float]:
     return durations
 
 
-def _written_durations(path: Path) -> dict[str, Any]:
-    text = read_text(path)
-    if text.lstrip().startswith("{") or path.suffix.lower() == ".json":
+def _written_durations(path: Sheet) -> dict[str, Any]:
+    text = path.text()
+    if text.lstrip().startswith("{") or Path(path).suffix.lower() == ".json":
         return only_json(text, path)
-    table = sheets.read_table(text, path, {"video": (*sheets.VIDEO_HEADS, "id"), "duration": ("length", "duration")})
+    table = sheets.read_table(text, path, {"video": (*headings.VIDEO_HEADS, "id"), "duration": ("length", "duration")})
     if "" in (cells := table.columns["duration"]):
         raise OpenVMRError(f"{table.places[cells.index('')]}: the duration is empty.")
     return sheet_durations(table)

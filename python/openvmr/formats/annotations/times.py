@@ -13,6 +13,9 @@ _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d+)?)\s*(am
 _GROUPED = re.compile(r"\d{1,3}(,\d{3})+\.\d+|\d{1,3}(\.\d{3})+,\d+|\d{1,3}([\s'\u2019]\d{3})+([.,]\d+)?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _FRACTION = re.compile(r"0?[.,]\d+|\d[.,]?\d*e-\d+")
+_TIMECODE = re.compile(r"(\d\d?)[:;]([0-5]\d)[:;]([0-5]\d)[:;](\d{2,3})")
+_HOURS = re.compile(r"(\d+:[0-5]\d) ?h")
+_SECONDS_IN = {"ms": 1e-3, "minutes": 60.0, "hours": 3600.0}
 _WHOLE_CLOCK = re.compile(r"\d+:\d\d?:\d\d?\s*(am|pm)?")
 
 
@@ -50,6 +53,62 @@ def parse_time(cell: str, decimal_marks: str = ".") -> float:
     return as_time(seconds, "a time")
 
 
+def is_time(cell: str) -> bool:
+    text = _plain(cell)
+    return _seconds(text) is not None or text in ("absent", "none") or needs_unit([text])
+
+
+def in_hours(cell: str) -> bool:
+    """As a workbook's cell with the format h:mm is written: `1:15 h`."""
+    return bool(_HOURS.fullmatch(cell))
+
+
+def needs_unit(cells: Iterable[str]) -> bool:
+    return any(_TIMECODE.fullmatch(cell) or _HOURS.fullmatch(cell) for cell in set(cells))
+
+
+def _rate(fps: float | None, cell: str) -> float:
+    if fps is None:
+        raise ValueError(f"the time {cell!r} counts frames. Give the video's `fps` (in Python, to openvmr.Sheet)")
+    ntsc = round(fps) / 1.001
+    return ntsc if abs(fps - ntsc) < 0.005 else fps  # 29.97 is short for 30000/1001.
+
+
+def _timecode(match: re.Match[str], fps: float) -> float:
+    """With semicolons at 29.97 or 59.94, it skips the first numbers of each minute but every tenth."""
+    (hours, minutes, seconds, frames), nominal = map(int, match.groups()), round(fps)
+    if frames >= nominal:
+        raise ValueError(f"the timecode {match[0]!r} cannot be of a video at {fps:g} frames a second. Check `fps`")
+    if ";" in match[0] and (nominal % 30 or fps == nominal):
+        raise ValueError(f"the timecode {match[0]!r} is drop-frame, so `fps` should be 29.97 or 59.94, not {fps:g}")
+    minutes += 60 * hours
+    dropped = nominal // 15 * (minutes - minutes // 10) * (";" in match[0])
+    return ((60 * minutes + seconds) * nominal + frames - dropped) / fps
+
+
+def with_unit(cell: str, unit: str, fps: float | None) -> str:
+    """The cell as `parse_time` takes it, given the `unit` that its heading names."""
+    text = _plain(cell)
+    if match := _TIMECODE.fullmatch(text):
+        return f"{_timecode(match, _rate(fps, cell)):.6f} s"
+    if match := _HOURS.fullmatch(text):
+        text, unit = match[1], "m:ss" if unit == "m:ss" else "h:mm"
+        cell = text
+    if not unit or unit == "m:ss" or (number := _seconds(text)) is None:
+        return cell
+    if unit == "h:mm" and ":" not in text and number and not text.endswith("s"):
+        raise ValueError(f"the time {cell!r} is not h:mm, as its heading says")
+    if unit in ("h:mm", "hours") and ":" in text:
+        return f"{number * (60 if text.count(':') == 1 else 1):.6f} s"
+    if unit == "h:mm" or ":" in text or text[-1].isalpha():
+        return cell
+    if _THOUSANDS.fullmatch(text):
+        if unit != "frames":
+            raise ValueError(f"the time {cell!r} is ambiguous: write {re.sub('[.,]', '', text)} or {text}0")
+        number = float(re.sub("[.,]", "", text))
+    return f"{number / _rate(fps, cell) if unit == 'frames' else number * _SECONDS_IN[unit]:.6f} s"
+
+
 def _decimal_marks(texts: set[str], delimiter: str) -> str:
     """The one mark that the sheet uses where it cannot be of thousands, or none if that leaves a doubt."""
     column = "\n".join(text for text in texts if not _THOUSANDS.fullmatch(text))
@@ -79,7 +138,7 @@ def time_reader(cells: Iterable[str], delimiter: str) -> Callable[[str], float]:
         if hours_in_doubt and seconds and not seconds % 60 and _WHOLE_CLOCK.fullmatch(_plain(cell)):
             raise ValueError(
                 f"the time {cell!r} is ambiguous, since a spreadsheet saves m:ss as h:mm:00. "
-                f"Write seconds: {seconds / 60:.0f} or {seconds:.0f}"
+                f"Write seconds: {seconds / 60:.0f} or {seconds:.0f}. For the second, you may head the column (h:mm)"
             )
         if all_fractions and 0 < seconds < 1:
             raise ValueError(
