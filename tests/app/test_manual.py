@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -44,9 +45,14 @@ def commands(block):
 def files(colours, colour_video, monkeypatch, tmp_path):
     """Layouts are told from the contents, so one file of JSON Lines stands for every dataset's split."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    sys.modules.pop("my_network", None)
     monkeypatch.setattr(uvicorn.Server, "run", lambda *_: None)
     monkeypatch.setitem(encoder._registered, "google/siglip-base-patch16-224", colours)
-    for defaults in (*(network.defaults for network in recipes.NETWORKS.values()), action_recipes._SCHEDULE):
+    for defaults in (
+        *(network.defaults for network in [openvmr.Network, *recipes.NETWORKS.values()]),
+        action_recipes._SCHEDULE,
+    ):
         monkeypatch.setitem(defaults, "epochs", 1)
 
     rows, records, database = ["video,start,end,sentence,label"], [], {}
@@ -60,6 +66,7 @@ def files(colours, colour_video, monkeypatch, tmp_path):
     texts |= dict.fromkeys(["Charades_v1_train.csv", "Charades_v1_test.csv"], "id,length\n0.mp4,30")
     texts |= {"actions.json": json.dumps({"database": database}), "known.json": json.dumps(SHOWN[:3])}
     texts["glove.840B.300d.txt"] = "\n".join(f"{word} {index} 1 -1" for index, word in enumerate(SHOWN))
+    texts["my_network.py"] = next(code for _, code in (one.values for one in BLOCKS) if code.startswith("# my_network"))
     for name, text in texts.items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
@@ -77,7 +84,7 @@ def files(colours, colour_video, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(("language", "block"), BLOCKS)
 def test_example(language, block, files, command):
-    if re.search(r"i3d|c3d", block):
+    if re.search(r"i3d|c3d|Windows", block):
         with skipped_without_the_hub():
             load_sentence_encoder(recipes.ModelSettings.text_encoder)
     if "store" in block and "extract" not in block:

@@ -32,7 +32,7 @@ from openvmr.metrics.actions import TIOUS, Matches, action_metrics, at_95_percen
 from openvmr.training.batches import VideoCache
 from openvmr.training.loop import fit, seeded
 from openvmr.training.processes import on_first
-from openvmr.training.runs import data_digest, open_run
+from openvmr.training.runs import OnEpoch, data_digest, open_run
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +55,7 @@ def train_actions(
     seed: int | None = None,
     durations: Paths | None = None,
     resume: bool = False,
+    on_epoch: OnEpoch | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
     """Train an action model into the new folder `out`, and return the report that is saved with it.
@@ -68,7 +69,8 @@ def train_actions(
         background: labels that mark no action.
         settings: changes to the method's settings.
         durations: files of video durations, for annotations and stores without them.
-        resume: go on with the run in `out`.
+        resume: go on with the run in `out`, also a finished one if `settings` give it more epochs.
+        on_epoch: is called with each epoch's figures, as a dict with its `stage` and `epoch`.
     """
     named = {name: value for name, value in (("method", method), ("seed", seed)) if value is not None}
     recipe = make_action_recipe(checked(dict[str, Any], settings or {}, "`settings`") | named)
@@ -81,7 +83,7 @@ def train_actions(
     task = _prepare(recipe, store, learning, held_out, listed, durations)
     model, recipe = task.model, task.model.recipe
 
-    with open_run(out, choose_device(device), resume=resume) as run:
+    with open_run(out, choose_device(device), resume=resume, on_epoch=on_epoch) as run:
         windows = [(w.vid, w.start, w.segments.tolist(), w.labels.tolist()) for w in task.windows]
         data = data_digest([*windows, task.held_out, task.timelines, model.spec])
         run.declare({**dataclasses.asdict(recipe), "data": data})

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import openvmr
 from openvmr.cli import show
-from openvmr.cli.options import DURATIONS, JSON, RUN, SHEET, call, command, option, several, store, switch
+from openvmr.cli.options import DURATIONS, JSON, NETWORK, RUN, SHEET, call, command, option, several, store, switch
 
 _TEXT_FEATURES = option("--text-features", "STORE", "token features by qid, in place of a text encoder")
 _STRICT = switch("--strict", "R@n needs an IoU above the threshold, not merely at it")
@@ -19,6 +19,7 @@ _PLOTS = option("--plots", "DIR", "draw the ROC curve, calibration and score dis
     _TEXT_FEATURES,
     *RUN,
     option("--recipe", "NAME", "default, paper (the method as published) or a registered name", default="default"),
+    NETWORK,
     option("--preset", "NAME", "the paper's sizes for charades, tacos or activitynet"),
     option("--word-vectors", "FILE", "in GloVe's text format, for the paper recipe"),
     option("--unfamiliar", "FILE", "sentences of kinds to reject, one a line"),
@@ -35,6 +36,7 @@ def train(args: Namespace) -> None:
 @command(
     "predict",
     option("--model", "DIR", "from `openvmr train` (default: the untrained search)"),
+    NETWORK,
     several("--annotations", "the sentences to ask", required=True),
     *store(),
     _TEXT_FEATURES,
@@ -70,6 +72,7 @@ def evaluate(args: Namespace) -> None:
 @command(
     "open-set",
     option("--model", "DIR", "from `openvmr train`", required=True),
+    NETWORK,
     several("--annotations", "the test split of the model's own dataset", required=True),
     several("--others", "other datasets' annotations, with sentences to reject", required=True),
     several("--train", "the training split, to score the baselines too"),

@@ -47,6 +47,7 @@ def store(*, required: bool = True) -> tuple[Option, ...]:
 JSON = switch("--json", "print JSON")
 DEVICE = option("--device", "NAME", "such as cpu or cuda:1; auto is a GPU if there is one", default="auto")
 DURATIONS = several("--durations", "video durations as CSV or JSON, for annotations without them")
+NETWORK = option("--network", "FILE.py:CLASS", "import a network of your own; MODULE:CLASS also works")
 SHEET = (
     option("--video", "[FILE=]ID", "the video of a sheet that has no column for it", action="append"),
     option("--fps", "[FILE=]RATE", "the frame rate of a sheet's timecodes or frames", action="append"),
@@ -64,7 +65,7 @@ RUN = (
     option("--seed", "N", "default: 0", type=int),
     option("--config", "FILE", "a JSON object of settings"),
     several("--set", "change a setting", "NAME=VALUE", default=[]),
-    switch("--resume", "go on with the run in --out"),
+    switch("--resume", "go on with the run in --out, or give it more epochs"),
     JSON,
 )
 
@@ -75,6 +76,12 @@ def call(function: Callable[..., Any], args: argparse.Namespace, **others: Any) 
     from openvmr.formats.text import read_json
 
     given = vars(args) | others
+    if given.get("network"):
+        from openvmr.grounding.plugins import import_network
+
+        name = import_network(args.network)
+        if given.get("recipe") == "default":
+            given["recipe"] = name
     if "set" in given:
         given["settings"] = (read_json(args.config) if args.config else {}) | dict(map(_assignment, args.set))
     if "worksheet" in given:

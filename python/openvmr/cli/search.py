@@ -8,7 +8,7 @@ from pathlib import Path
 
 import openvmr
 from openvmr.cli import show
-from openvmr.cli.options import ENCODER, JSON, call, command, option, switch
+from openvmr.cli.options import ENCODER, JSON, NETWORK, call, command, option, switch
 from openvmr.common.defaults import DEFAULT_PORT, DEFAULT_THRESHOLD, DEFAULT_TOP, SAMPLE
 from openvmr.common.display import clock, printable
 
@@ -26,6 +26,7 @@ _MODEL = option("--model", "DIR", "search with a model from `openvmr train`")
     option("--clips", "DIR", "save each moment as an MP4 in this folder"),
     JSON,
     _MODEL,
+    NETWORK,
     *ENCODER,
 )
 def find(args: Namespace) -> int:
@@ -68,6 +69,7 @@ def extract(args: Namespace) -> int:
     option("--port", "N", f"default: {DEFAULT_PORT}, or any free port if that is taken", type=int),
     switch("--no-browser", "only print the address"),
     _MODEL,
+    NETWORK,
     *ENCODER,
 )
 def serve(args: Namespace) -> None:

@@ -12,6 +12,7 @@ from openvmr.common.paths import Paths
 from openvmr.common.timeline import Timeline, describe_timing
 from openvmr.formats.annotations.moments import Annotation, DurationOf, check_unit, read_annotations, read_durations
 from openvmr.formats.stores.features import FeatureStore
+from openvmr.formats.stores.orientation import check_orientation
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ def make_timelines(
     """
     stride, window = store.info.stride, store.info.window
     shapes = store.check(durations, width)
+    if width is None:
+        check_orientation(store, shapes, durations)
     if stride is None and (unknown := [vid for vid, seconds in durations.items() if seconds is None]):
         raise OpenVMRError(
             f"{len(unknown)} videos have no duration, such as {unknown[0]!r}, so their rows have no times. "

@@ -99,7 +99,10 @@ class TrainedModel(nn.Module):
             if about["version"] == 1:
                 about["network"], about["settings"] = switched_to(about["settings"])
             if (name := about["network"]) not in NETWORKS:
-                raise OpenVMRError(f"{folder} needs the network {name!r}. Pass it to openvmr.register_network first.")
+                raise OpenVMRError(
+                    f"{folder} needs the network {name!r}, and a model holds no code. Give that class as the "
+                    f"command's `network`, or in Python pass it to openvmr.register_network first."
+                )
             fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in about["spec"].items()}
             model = cls(name, with_settings(NETWORKS[name].Settings(), about["settings"]), ModelSpec(**fields))
             model.network.load(Path(folder), about["inherits_presence"])

@@ -187,6 +187,10 @@ def fit(
     trainer = _Trainer(module, task, schedule, run.device)
     if state := run.load(stage):
         trainer.restore(*state)
+        if trainer.finished() and (done := trainer.history[-1]["epoch"]) < schedule.epochs and rank() == 0:
+            logger.info(
+                "%s stopped improving, and ended at epoch %d. Its patience is %d.", stage, done, schedule.patience
+            )
     elif start_margin is not None:
         trainer.history.append({"epoch": 0, **trainer.validate(0, start_margin)})
     with repeatable(run.device):

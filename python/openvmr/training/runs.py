@@ -1,15 +1,18 @@
-"""The folder of a training run: what was asked for, each stage's state, the metrics log and its curves."""
+"""The folder of a training run: what was asked for, each stage's state, the logs and their curves."""
 
 import hashlib
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
+from tensorboardX import SummaryWriter
 from torch import Tensor
 
 from openvmr.common.atomic import write_json, write_text
@@ -24,8 +27,10 @@ logger = logging.getLogger(__name__)
 RUN_FILE = "run.json"
 LOG_FILE = "metrics.jsonl"
 CURVES_FILE = "curves.png"
+TENSORBOARD_FOLDER = "tensorboard"
 
 Record = dict[str, Any]
+OnEpoch = Callable[[Record], object]
 
 
 def data_digest(items: Iterable[object]) -> str:
@@ -36,17 +41,19 @@ def data_digest(items: Iterable[object]) -> str:
 class Run:
     """Made by `open_run`. Only the first process touches the folder, so machines need not share it."""
 
-    def __init__(self, folder: Path, device: torch.device) -> None:
-        self.folder, self.device = folder, device
+    def __init__(self, folder: Path, device: torch.device, listeners: Sequence[OnEpoch] = ()) -> None:
+        self.folder, self.device, self._listeners = folder, device, listeners
         self._history: dict[str, list[Record]] = {}
 
     def declare(self, request: Mapping[str, Any]) -> None:
-        """Record the settings and data of a new run, or check that a resumed one has the same."""
+        """Record the settings and data of a new run, or check that a resumed one has the same, bar its length."""
         asked = json.loads(json.dumps({"version": VERSION, "processes": world_size(), **request}))
 
         def record() -> None:
             file = self.folder / RUN_FILE
             before = read_json(file) if file.exists() else asked
+            if asked.get("epochs", 0) >= before.get("epochs", 0):
+                before = before | {name: asked[name] for name in ("epochs", "patience") if name in asked}
             if changed := [f"{k} was {before.get(k)!r}, now {v!r}" for k, v in asked.items() if before.get(k) != v]:
                 raise OpenVMRError(f"Cannot resume {self.folder}: {'; '.join(changed)}.")
             write_json(file, asked)
@@ -66,6 +73,8 @@ class Run:
         if rank() == 0:
             save_state(self.folder / f"{stage}.state.safetensors", about, tensors)
             write_text(self.folder / LOG_FILE, "".join(json.dumps(record) + "\n" for record in self._records()))
+            for listener in self._listeners:
+                listener({"stage": stage, **about["history"][-1]})
 
     def draw(self) -> None:
         if rank() == 0 and self._history:
@@ -97,13 +106,33 @@ def _claim(folder: Path, resume: bool, held: ExitStack) -> None:
         leftover.unlink()
 
 
+def _tensorboard(folder: Path, held: ExitStack) -> OnEpoch:
+    """It opens its file at the first record, so a run that fails its checks leaves the folder empty."""
+    suffix = f".{time.time_ns()}"  # The writer's own names would collide within one second.
+    writer = cache(
+        lambda: held.enter_context(SummaryWriter(str(folder.absolute()), flush_secs=5, filename_suffix=suffix))
+    )
+
+    def write(record: Record) -> None:
+        for name in record.keys() - {"stage", "epoch"}:
+            writer().add_scalar(f"{record['stage']}/{name.replace('@', '_')}", record[name], record["epoch"])
+
+    return write
+
+
 @contextmanager
-def open_run(folder: str | Path, device: torch.device, *, resume: bool = False) -> Iterator[Run]:
-    """Join any other processes and take the folder, which must be new or empty unless `resume` is set."""
+def open_run(
+    folder: str | Path, device: torch.device, *, resume: bool = False, on_epoch: OnEpoch | None = None
+) -> Iterator[Run]:
+    """Join any other processes and take the folder, which must be new or empty unless `resume` is set.
+
+    The first process calls `on_epoch` with each epoch's record, once that epoch is saved.
+    """
     with process_group(device), ExitStack() as held:
         on_first(lambda: _claim(Path(folder), resume, held))
+        listeners = [_tensorboard(Path(folder, TENSORBOARD_FOLDER), held), *([on_epoch] if on_epoch else [])]
         try:
-            yield Run(Path(folder), device)
+            yield Run(Path(folder), device, listeners)
         except KeyboardInterrupt:
             logger.warning("Interrupted. To go on from the last whole epoch, repeat the command with `resume`.")
             raise

@@ -41,8 +41,8 @@ def kitchen(tmp_path_factory):
     """The files, `train(out, **settings)`, and `arguments(out, **settings)` for the same from the command line."""
     data = write_kitchen(tmp_path_factory.mktemp("kitchen"))
 
-    def train(out, annotations=data.annotations, resume=False, **settings):
-        options = {"known": data.known, "settings": SMALL | settings, "resume": resume}
+    def train(out, annotations=data.annotations, resume=False, on_epoch=None, **settings):
+        options = {"known": data.known, "settings": SMALL | settings, "resume": resume, "on_epoch": on_epoch}
         return openvmr.train_actions(annotations, data.features, out, **options)
 
     def arguments(out, **settings):

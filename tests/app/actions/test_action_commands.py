@@ -112,6 +112,10 @@ def test_balancing_starts_late_and_resumes_exactly(kitchen, tmp_path, monkeypatc
         kitchen.train(tmp_path / "parts", epochs=4, resume=True, rho=0.5)
     kitchen.train(tmp_path / "parts", epochs=4, resume=True)
     assert weights(tmp_path / "parts") == weights(tmp_path / "whole")
+    more = []
+    kitchen.train(tmp_path / "parts", epochs=5, resume=True, on_epoch=more.append)
+    assert [(record["stage"], record["epoch"]) for record in more] == [("actions", 5)]
+    assert weights(tmp_path / "parts") != weights(tmp_path / "whole") and any(tmp_path.glob("parts/tensorboard/*"))
 
 
 def test_features_beyond_the_cache_are_read_once_an_epoch(kitchen, tmp_path, monkeypatch):

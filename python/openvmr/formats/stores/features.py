@@ -82,7 +82,9 @@ def _check_shapes(source: ArraySource, keys: Iterable[str], width: int | None) -
     if wrong:
         found = "; ".join(f"{source.place(key)} has shape {list(shapes[key])}" for key in wrong[:3])
         more = f" (and {len(wrong) - 3} more)" if len(wrong) > 3 else ""
-        raise OpenVMRError(f"{found}{more}, expected [T, {width or 'D'}] with T > 0.")
+        turned = len(shapes) > 1 and len({shape[:1] for shape in shapes.values()}) == 1 and len(widths) > 1
+        hint = " All have as many rows, so they may be transposed." if turned else ""
+        raise OpenVMRError(f"{found}{more}, expected [T, {width or 'D'}] with T > 0.{hint}")
     return shapes
 
 

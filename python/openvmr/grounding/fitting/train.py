@@ -32,7 +32,7 @@ from openvmr.grounding.text import TextSource, split_words
 from openvmr.grounding.videos import clip_cache
 from openvmr.training.loop import fit, seeded
 from openvmr.training.processes import on_first
-from openvmr.training.runs import data_digest, open_run
+from openvmr.training.runs import OnEpoch, data_digest, open_run
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +55,7 @@ def train(
     unfamiliar: str | Path | None = None,
     init: str | Path | None = None,
     resume: bool = False,
+    on_epoch: OnEpoch | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
     """Train a model into the new folder `out`, and return the report that is saved with it.
@@ -68,7 +69,8 @@ def train(
         word_vectors: a file in GloVe's text format, for the word GRU.
         unfamiliar: a text file of sentences to reject, one a line, for refining the boundary.
         init: a trained model to fine-tune.
-        resume: go on with the run in `out`.
+        resume: go on with the run in `out`, also a finished one if `settings` give it more epochs.
+        on_epoch: is called with each epoch's figures, as a dict with its `stage` and `epoch`.
     """
     store = as_store(features)
     start = TrainedModel.load(init) if init else None
@@ -81,7 +83,7 @@ def train(
     if unfamiliar and (text_features or not outside):
         raise OpenVMRError(f"{unfamiliar} must hold sentences, and cannot be used with `text_features`.")
 
-    with open_run(out, choose_device(device), resume=resume) as run, seeded(chosen.seed):
+    with open_run(out, choose_device(device), resume=resume, on_epoch=on_epoch) as run, seeded(chosen.seed):
         if start:
             start.check_store(store)
         width = start.spec.feature_width if start else None
