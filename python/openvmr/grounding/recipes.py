@@ -7,6 +7,7 @@ from typing import Any
 
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.settings import with_settings
+from openvmr.grounding.networks.anchored import AnchoredNetwork
 from openvmr.grounding.networks.base import ModelSettings, Network, Training
 from openvmr.grounding.networks.default import AS_PUBLISHED, DefaultNetwork, DefaultSettings
 from openvmr.grounding.networks.paired import PairedNetwork
@@ -14,7 +15,9 @@ from openvmr.grounding.networks.paper import PaperNetwork
 
 #: These three extend one another, so the recipe of any of them takes the switches of all.
 FAMILY: dict[str, type[Network]] = {"default": DefaultNetwork, "paper": PaperNetwork, "paired": PairedNetwork}
-NETWORKS = dict(FAMILY)
+#: The recipe `paper` trains "anchored". The network "paper" is what saved models of that name have.
+NETWORKS = FAMILY | {"anchored": AnchoredNetwork}
+_OURS = tuple(NETWORKS)
 
 PRESETS: dict[str, dict[str, Any]] = {
     "charades": {"rows": 64, "proposals_per_row": 6},
@@ -25,8 +28,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 def register_network(name: str, network: type[Network]) -> None:
     """Make a subclass of `Network` the recipe `name`. Register it again in any program that opens its models."""
-    if name in FAMILY or not (isinstance(network, type) and issubclass(network, Network)):
-        raise OpenVMRError(f"Expected a name other than {', '.join(FAMILY)} and a subclass of openvmr.Network.")
+    if name in _OURS or not (isinstance(network, type) and issubclass(network, Network)):
+        raise OpenVMRError(f"Expected a name other than {', '.join(_OURS)} and a subclass of openvmr.Network.")
     NETWORKS[name] = network
 
 
@@ -43,9 +46,21 @@ def fixed_settings(network: Network) -> dict[str, Any]:
 
 
 def make_recipe(
-    name: str = "default", preset: str | None = None, changes: Mapping[str, Any] | None = None, *, paired: bool = False
+    name: str = "default",
+    preset: str | None = None,
+    changes: Mapping[str, Any] | None = None,
+    *,
+    paired: bool = False,
+    saved: bool = False,
 ) -> tuple[str, ModelSettings]:
-    """A network's name, and its defaults under the preset and `changes`. `paired`: the store has a text tower."""
+    """A network's name, and its defaults under the preset and `changes`.
+
+    `paired`: the store has a text tower. `saved`: `changes` hold the switches of a saved model, whose network stays.
+    """
+    if name == "paper" and not saved:
+        switches = {key: value for key, value in (changes or {}).items() if key in AS_PUBLISHED}
+        if switched_to(asdict(with_settings(DefaultSettings(), AS_PUBLISHED | switches)))[0] == "paper":
+            name, changes = "anchored", {key: value for key, value in (changes or {}).items() if key not in switches}
     for choice, table, kind in ((name, NETWORKS, "recipe"), (preset, PRESETS, "preset")):
         if choice is not None and choice not in table:
             raise OpenVMRError(f"There is no {kind} {choice!r}. Choose from: {', '.join(table)}.")

@@ -15,7 +15,7 @@ CPU = torch.device("cpu")
 
 def build(name, **changes):
     torch.manual_seed(0)
-    _, recipe = make_recipe(name, changes=changes, paired=name == "paired")
+    name, recipe = make_recipe(name, changes=changes, paired=name == "paired")
     rows = 0 if name == "paired" else 16
     spec = ModelSpec(6, "paired" if name == "paired" else "sentence", 6, 5, rows, (1, 2, 4), 2.0, None, None, 60.0)
     return recipe, spec, NETWORKS[name](recipe, spec).eval()

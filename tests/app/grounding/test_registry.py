@@ -78,7 +78,8 @@ def test_a_built_in_name_or_another_class_is_refused(name, network):
     [
         ("default", {}, "paired", 32),
         ("default", {"paired": "false"}, "default", 64),
-        ("paper", {}, "paper", 128),
+        ("paper", {}, "anchored", 128),
+        ("paper", {"paired": "false", "vqm": "false"}, "anchored", 128),
         ("paper", {"quality": "true"}, "default", 128),
     ],
 )

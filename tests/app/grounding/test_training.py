@@ -48,7 +48,6 @@ def test_the_paper_recipe_locates(planted, tmp_path):
         "width": 32,
         "learning_rate": 3e-3,
         "patience": 0,
-        "pul": False,
         "least_steps": 1,
     }
     text = {"text_features": planted.text}

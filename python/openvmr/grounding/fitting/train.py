@@ -153,10 +153,10 @@ def _choose_recipe(
         return make_recipe(name, preset, changes, paired=paired)
     fixed = (AS_PUBLISHED if start.name == "paper" else {}) | fixed_settings(start.network)
     if not {name, start.name} <= FAMILY.keys():
-        if name not in ("default", start.name):
+        if name not in ("default", start.name) and (name, start.name) != ("paper", "anchored"):
             raise OpenVMRError(f"The model given as `init` has the network {start.name}, not {name}.")
         name = start.name
-    network, recipe = make_recipe(name, preset, fixed | changes, paired=start.network.zero_shot)
+    network, recipe = make_recipe(name, preset, fixed | changes, paired=start.network.zero_shot, saved=True)
     now = (AS_PUBLISHED if network == "paper" else {}) | dataclasses.asdict(recipe)
     if changed := [key for key, value in fixed.items() if now[key] != value]:
         raise OpenVMRError(f"With `init` the model's own settings hold, so {', '.join(changed)} cannot be changed.")

@@ -1,4 +1,7 @@
-"""The network as published: a word GRU, matching with the video and with each row, and proposals ranked by cosine."""
+"""The paper's encoders and losses: a word GRU, and matching with the video and with each row.
+
+Its head ranks a proposal by its mean row, and is kept for saved models. New ones have that of `anchored`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
