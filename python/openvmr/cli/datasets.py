@@ -8,6 +8,7 @@ from openvmr.cli.options import DURATIONS, JSON, NETWORK, RUN, SHEET, call, comm
 
 _TEXT_FEATURES = option("--text-features", "STORE", "token features by qid, in place of a text encoder")
 _STRICT = switch("--strict", "R@n needs an IoU above the threshold, not merely at it")
+_THRESHOLD = option("--threshold", "P", "accept above this probability", type=float, default=0.5)
 _PLOTS = option("--plots", "DIR", "draw the ROC curve, calibration and score distributions")
 
 
@@ -54,7 +55,7 @@ def predict(args: Namespace) -> None:
     several("--annotations", "the labels", required=True),
     option("--predictions", "FILE", "JSON Lines, one for each row", required=True),
     several("--features", "a store whose store.json has the durations", "STORE"),
-    option("--threshold", "P", "accept above this probability", type=float, default=0.5),
+    _THRESHOLD,
     switch("--no-clip", "leave labels that end after the video"),
     option("--ranks", "N", "of R@n", type=int, nargs="+", default=[1, 5]),
     option("--ious", "IOU", "of R@n", type=float, nargs="+", default=[0.3, 0.5, 0.7]),
@@ -71,18 +72,21 @@ def evaluate(args: Namespace) -> None:
 
 @command(
     "open-set",
-    option("--model", "DIR", "from `openvmr train`", required=True),
+    option("--model", "DIR", "from `openvmr train`"),
+    option("--pairs", "FILE", "write the questions as JSON Lines, for any program to answer"),
+    option("--predictions", "FILE", "that program's answers, in place of --model"),
     NETWORK,
-    several("--annotations", "the test split of the model's own dataset", required=True),
+    several("--annotations", "the test split of the dataset that was trained on", required=True),
     several("--others", "other datasets' annotations, with sentences to reject", required=True),
     several("--train", "the training split, to score the baselines too"),
-    *store(),
+    *store(required=False),
+    _THRESHOLD,
     _STRICT,
     _PLOTS,
     JSON,
 )
 def open_set(args: Namespace) -> None:
-    """Run the cross-dataset open-set protocol: ask a model's test videos the sentences of other datasets too."""
+    """Run the cross-dataset open-set protocol: ask a dataset's test videos the sentences of other datasets too."""
     show.print_metrics(call(openvmr.open_set, args), args.json)
 
 

@@ -13,7 +13,7 @@ from openvmr.common.atomic import atomic_write
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.settings import checked
 from openvmr.formats.annotations.actions import as_label, suggest_label
-from openvmr.formats.annotations.layouts import as_window
+from openvmr.formats.annotations.entries import as_window
 from openvmr.formats.text import collector_paused, located, read_json
 from openvmr.formats.values import as_flag, as_list, as_number, as_object
 

@@ -12,6 +12,7 @@ PLOT_SOFTWARE = "OpenVMR"
 _LONGEST_LINE = 2**24
 _PREDICTED = {"qid", "vid", "query", "pred_relevant_windows"}
 _ALSO_PREDICTED = {"pred_exist_score", "pred_reason", "pred_familiarity", "pred_saliency_scores"}
+_PAIRED = {"qid", "query", "vid", "duration", "relevant_windows", "sentence_from"}
 
 
 def _head(path: Path) -> bytes:
@@ -19,11 +20,11 @@ def _head(path: Path) -> bytes:
         return file.read(256)
 
 
-def _holds_predictions(path: Path) -> bool:
+def _holds_lines(path: Path, always: set[str], sometimes: set[str]) -> bool:
     """A line to which someone has added a label or a note is no longer ours."""
     with path.open("rb") as file:
         records = map(json.loads, iter(lambda: file.readline(_LONGEST_LINE), b""))
-        return all(isinstance(record, dict) and record.keys() - _ALSO_PREDICTED == _PREDICTED for record in records)
+        return all(isinstance(record, dict) and record.keys() - sometimes == always for record in records)
 
 
 def _holds_calibration(path: Path) -> bool:
@@ -32,7 +33,8 @@ def _holds_calibration(path: Path) -> bool:
 
 
 _KINDS: dict[str, Callable[[Path], bool]] = {
-    "file of predictions": _holds_predictions,
+    "file of predictions": lambda path: _holds_lines(path, _PREDICTED, _ALSO_PREDICTED),
+    "file of pairs": lambda path: _holds_lines(path, _PAIRED, {"relevant_clip_ids", "saliency_scores"}),
     "file of detections": lambda path: b'", "external_data": {"ood_score": ' in _head(path),
     "calibration": _holds_calibration,
     "plot": lambda path: f"tEXtSoftware\0{PLOT_SOFTWARE}".encode() in _head(path),

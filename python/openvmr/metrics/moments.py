@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 import torch
 
-from openvmr.formats.annotations.layouts import Span
+from openvmr.formats.annotations.entries import Span
 from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.predictions import Prediction, match_predictions
 from openvmr.metrics.highlights import highlight_metrics
@@ -109,6 +109,7 @@ def _deciding(present: np.ndarray, absent: np.ndarray, threshold: float) -> Metr
         "AUPR-absent": percent(aupr(-absent, -present)),
         "ECE": percent(expected_calibration_error(scores, outcomes)) if probabilities else None,
         "existence-accuracy": _mean(right) if both else None,
+        "rejecting-everything": _mean(~outcomes) if both else None,
         "positive-acceptance": _mean(accepted),
         "negative-rejection": _mean(rejected),
         "Rej-F1": percent(2 * rejected.sum() / (2 * rejected.sum() + (~right).sum())) if both else None,

@@ -16,7 +16,8 @@ from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import AnyPath, Paths, as_paths
 from openvmr.common.settings import checked
 from openvmr.formats.annotations import exports, sheets
-from openvmr.formats.annotations.layouts import ABSENT, SHEET_HEADS, as_window, sheet_durations
+from openvmr.formats.annotations.entries import as_window
+from openvmr.formats.annotations.layouts import ABSENT, SHEET_HEADS, sheet_durations
 from openvmr.formats.annotations.moments import DurationOf, check_unit, repair_windows
 from openvmr.formats.annotations.sources import Sheet, as_sheets
 from openvmr.formats.annotations.times import parse_time

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from openvmr.formats.annotations import headings, sheets
-from openvmr.formats.annotations.saliency import Saliency, read_saliency
+from openvmr.formats.annotations.corpora import corpus_entries, didemo_entry, without_split
+from openvmr.formats.annotations.entries import Entry, Span, as_window
+from openvmr.formats.annotations.saliency import read_saliency
 from openvmr.formats.annotations.sources import Sheet
 from openvmr.formats.text import json_records, located, numbered_lines
 from openvmr.formats.values import as_flag, as_list, as_object, as_positive, as_time
-
-Span = tuple[float, float]
 
 SHEET_HEADS = {
     "video": headings.VIDEO_HEADS,
@@ -27,41 +27,26 @@ ABSENT = ("absent", "none")
 _CHARADES_LINE = re.compile(r"^[^\s,;]+[ \t]+[-\d.]+[ \t]+[-\d.]+[ \t]*##", flags=re.M)
 
 
-class Entry(NamedTuple):
-    """One row as written; only its times are checked. `windows` is empty for a negative and None if unlabelled."""
-
-    place: str
-    qid: Any
-    vid: Any
-    query: Any
-    duration: Any
-    windows: list[Span] | None
-    in_sheet: bool = False
-    wrong: Span | None = None
-    saliency: Saliency | None = None
-
-
 def read_entries(path: Sheet) -> Iterator[Entry]:
-    text = path.text()
+    file, split = without_split(path)
+    text = file.text()
     if not text or text.isspace():
         return iter(())
-    if re.match(r"\s*(\{|\[\s*[{\]])", text) or Path(path).suffix.lower() in (".json", ".jsonl"):
-        return _json(text, path)
+    if split is not None or re.match(r"\s*(\{|\[\s*[{\]])", text) or Path(path).suffix.lower() in (".json", ".jsonl"):
+        return _json(text, path, split)
     return _charades(text, path) if _CHARADES_LINE.search(text[:2000]) else _sheet(text, path)
 
 
-def as_window(pair: Any, per_second: float = 1.0) -> Span:
-    if not isinstance(pair, list) or len(pair) != 2:
-        raise ValueError(f"a window should be [start, end], found {pair!r:.60}")
-    return as_time(pair[0], "a start", per_second), as_time(pair[1], "an end", per_second)
-
-
-def _json(text: str, path: Sheet) -> Iterator[Entry]:
+def _json(text: str, path: Sheet, split: str | None) -> Iterator[Entry]:
     records = json_records(text, path)
     first = list(islice(records, 2))
     only = first[0][1] if len(first) == 1 and isinstance(first[0][1], dict) else {}
     with located(path) as at:
-        if not isinstance(only.get("query"), str) and any(isinstance(video, dict) for video in only.values()):
+        if entries := corpus_entries(only, path, split):
+            yield from entries
+        elif split is not None:
+            raise ValueError("only a file in SnAG's layout has splits to choose from")
+        elif not isinstance(only.get("query"), str) and any(isinstance(video, dict) for video in only.values()):
             for vid, video in only.items():
                 at.place = f"{path}, key {vid!r}"
                 yield from _video(at.place, vid, as_object(video))
@@ -71,7 +56,9 @@ def _json(text: str, path: Sheet) -> Iterator[Entry]:
 
 
 def _record(place: str, record: dict[str, Any]) -> Entry:
-    """QVHighlights' JSON Lines, with the three spellings of a negative."""
+    """QVHighlights' JSON Lines, with the three spellings of a negative, or an item of DiDeMo."""
+    if "times" in record and "query" not in record:
+        return didemo_entry(place, record)
     written = record.get("relevant_windows")
     windows = None if written is None else [as_window(pair) for pair in as_list(written, "relevant_windows")]
     if as_flag(record.get("no_answer"), "no_answer") or windows == [(0.0, 0.0)]:

@@ -11,7 +11,8 @@ from typing import Any
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import Paths
 from openvmr.formats.annotations import headings, sheets
-from openvmr.formats.annotations.layouts import Span, note_duration, read_entries, sheet_durations
+from openvmr.formats.annotations.entries import Span
+from openvmr.formats.annotations.layouts import note_duration, read_entries, sheet_durations
 from openvmr.formats.annotations.saliency import Saliency
 from openvmr.formats.annotations.sources import Sheet, as_sheets
 from openvmr.formats.annotations.times import parse_time
