@@ -37,7 +37,7 @@ def read_text(path: AnyPath, encoding: str | None = None, advice: str = "Save it
                     raise OpenVMRError(f"{path} is over the limit of {MOST_BYTES / 2**30:g} GiB for a text file.")
                 pieces.append(piece)
     except UnicodeError:
-        raise OpenVMRError(f"{path} is not {encoding or 'UTF-8'} text. {advice}") from None
+        raise OpenVMRError(f"{path} is not {encoding or 'UTF-8'} text, or holds a NUL. {advice}") from None
     except LookupError:
         raise OpenVMRError(f"There is no `encoding` {encoding!r}. Some are windows-1252 and shift_jis.") from None
     return "".join(pieces).replace("\r\n", "\n").replace("\r", "\n")

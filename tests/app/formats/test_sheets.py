@@ -13,6 +13,7 @@ from openvmr import OpenVMRError, Sheet
 from openvmr.common.ids import Ids
 from openvmr.formats.annotations.actions import Action, read_actions, read_known
 from openvmr.formats.annotations.moments import read_annotations
+from openvmr.formats.stores.word_vectors import read_word_vectors
 
 HEAD = "video,start,end,sentence"
 MARKERS = "Marker Name\tDescription\tIn\tOut\tDuration\tMarker Type\t\n"
@@ -72,7 +73,16 @@ def test_what_would_be_misread_is_refused(save, text, message):
 
 
 @pytest.mark.parametrize(
-    "text", ['d,1,4,"a, b", note', "d, 1, 4, a b, note", 'd,1,4,a 24" b,note', 'd,1,4,"a\nb",note', "d,1,4,a b,note"]
+    "text",
+    [
+        'd,1,4,"a, b", note',
+        "d, 1, 4, a b, note",
+        'd,1,4,a 24" b,note',
+        'd,1,4,"a\nb",note',
+        "d,1,4,a b,note",
+        "d,1,4,a b, note ",
+        "d,\uff11,4,b,",
+    ],
 )
 def test_what_only_looks_so_is_read(save, text):
     assert [row[3][-1] for row in moments(save(f"{HEAD},notes\n{text}\nd,5,8,c,\n"))] == ["b", "c"]
@@ -144,6 +154,16 @@ def test_workbooks(tmp_path, suffix):
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(OpenVMRError, match="cannot be read as a workbook"):
         moments(path)
+
+
+def test_a_cell_of_two_lines_before_the_times_is_one_cell(save):
+    text = f'{MARKERS}M1\t"a van\nparks"\t00:00:01:00\t00:00:02:00\t00:00:01:00\tComment\n'
+    assert moments(save(text, video="v", fps=25)) == [("v", 1, 2, "a van parks")]
+
+
+def test_word_vectors_are_not_garbled(save):
+    with pytest.raises(OpenVMRError, match="line 2: it is not UTF-8"):
+        read_word_vectors(save("the 1 2\ncafé 3 4\n", "cp1252"), {"the"})
 
 
 def test_an_editors_markers(save):

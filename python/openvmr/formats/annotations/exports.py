@@ -37,7 +37,7 @@ def _elan_columns(cells: Sequence[str]) -> tuple[int, int, int, bool] | None:
 
 
 def is_elan(text: str) -> bool:
-    first = re.search(r'^(?!"?#).*\t.*', text[:10_000], flags=re.M)
+    first = re.search(r'^(?!"?#file:).*\t.*', text[:10_000], flags=re.M)
     cells = [cell.strip('" ') for cell in first[0].split("\t")] if first else []
     try:
         return any(map(_ELAN_HEAD.fullmatch, cells)) or _elan_columns(cells) is not None
@@ -47,7 +47,7 @@ def is_elan(text: str) -> bool:
 
 def elan_rows(written: Iterable[Row]) -> Iterator[Row]:
     """ELAN's tab-delimited text as a plain sheet, header first. In an export of several files, each names a video."""
-    rows = [(line, cells) for line, cells in written if not cells[0].startswith("#") and len(cells) > 1]
+    rows = [(line, cells) for line, cells in written if not cells[0].startswith("#file:") and len(cells) > 1]
     if not rows:
         return
     header, tiers = rows[0][1], False

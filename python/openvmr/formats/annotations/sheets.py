@@ -95,14 +95,14 @@ def _body(text: str, delimiter: str, path: Sheet, head: Row, positions: dict[str
             raise OpenVMRError(f"{path}, line {line}: a quotation mark joins this row to the next. {_DITTO}")
         for at in words if delimiter != "\t" else ():
             spaced = f"{cells[at]}{delimiter} " in written and f"{delimiter} {cells[time]}" not in written
-            if cells[at] and cells[at + 1] and spaced and not is_time(cells[at + 1]):
+            if spaced and cells[at] and (rest := cells[at + 1]) and not is_time(rest) and f" {rest} " not in written:
                 raise OpenVMRError(f"{path}, line {line}: {cells[at]!r:.60} seems cut short. {quote}")
         yield line, cells
 
 
 def _swallows_a_row(line: str, following: list[str], delimiter: str, time: int) -> bool:
-    """Whether a quoted cell is still open at the line's end, though the next line has a time where a row would."""
-    if not following or not any(map(is_time, following[0].split(delimiter)[time : time + 1])):
+    """Whether a quoted cell is still open at the line's end, though it and the next each have a row's time."""
+    if sum(is_time(cell) for row in (line, *following) for cell in row.split(delimiter)[time : time + 1]) < 2:
         return False
     return len(list(csv.reader([line, "next"], delimiter=delimiter, skipinitialspace=True))) == 1
 

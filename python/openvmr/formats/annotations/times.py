@@ -1,6 +1,7 @@
 """Times as people type them, and as spreadsheets then save them."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cache
 
@@ -20,7 +21,7 @@ _WHOLE_CLOCK = re.compile(r"\d+:\d\d?:\d\d?\s*(am|pm)?")
 
 
 def _plain(cell: str) -> str:
-    return cell.strip().lstrip("'").lower() if len(cell) <= _LONGEST else "too long"
+    return unicodedata.normalize("NFKC", cell).strip().lstrip("'").lower() if len(cell) <= _LONGEST else "too long"
 
 
 def _seconds(text: str) -> float | None:

@@ -16,6 +16,8 @@ _LARGEST = float(np.finfo(np.float16).max)  # A model keeps its vectors in half 
 
 
 def _word_and_vector(fields: list[str], width: int) -> tuple[str, np.ndarray]:
+    if re.search(r"[\udc80-\udcff]", "".join(fields[:-width] or fields)):
+        raise ValueError("it is not UTF-8 text")
     word = fields[:-width]  # A few of GloVe's words hold spaces.
     if not word or (len(word) > 1 and re.fullmatch(r"-?\d+(\.\d+)?(e[-+]?\d+)?", word[-1])):
         raise ValueError(f"expected a word and {width or 'its'} numbers, found {len(fields)} fields")
@@ -32,7 +34,7 @@ def read_word_vectors(path: str | Path, wanted: Collection[str]) -> tuple[list[s
     """The first COMMON_WORDS words of the file and the `wanted` ones, with their (N, D) float32 vectors."""
     vectors: dict[str, np.ndarray] = {}
     width = 0
-    with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+    with Path(path).open(encoding="utf-8-sig", errors="surrogateescape") as file:
         for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE), ""), 1):
             if len(line) == LONGEST_LINE:
                 raise OpenVMRError(f"{path}, line {number} is over the limit of {LONGEST_LINE - 1:,} characters.")
