@@ -161,6 +161,11 @@ def test_a_cell_of_two_lines_before_the_times_is_one_cell(save):
     assert moments(save(text, video="v", fps=25)) == [("v", 1, 2, "a van parks")]
 
 
+def test_a_subset_is_one_however_its_accents_are_stored(save):
+    sheet = save("video,start,end,label,subset\na,1,2,b,entra\u00een\na,3,4,b,entrai\u0302n\n")
+    assert len(read_actions(sheet, "entra\u00een")["a"].actions) == 2
+
+
 def test_word_vectors_are_not_garbled(save):
     with pytest.raises(OpenVMRError, match="line 2: it is not UTF-8"):
         read_word_vectors(save("the 1 2\ncafé 3 4\n", "cp1252"), {"the"})

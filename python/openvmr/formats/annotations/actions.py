@@ -251,4 +251,4 @@ def _sheet(text: str, file: Sheet) -> Iterator[Piece]:
                 actions = [Action(label_in(label), seconds_in(start), seconds_in(end))]
             else:
                 raise ValueError("the label is empty (for a video without actions, write none as its start)")
-            yield at.place, as_video(vid), actions, durations.get(vid), subset.casefold() or None
+            yield at.place, as_video(vid), actions, durations.get(vid), label_in(subset).casefold() if subset else None
