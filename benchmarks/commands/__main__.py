@@ -17,7 +17,7 @@ QUICK = 1.0  # Seconds. A call that is quicker than this is timed again, now tha
 
 def reset(work: Work) -> None:
     shutil.rmtree(OUT, ignore_errors=True)
-    load_encoder()._embed_sentence.cache_clear()
+    load_encoder().remembered.clear()
     if work.unindexed:
         work.unindexed.touch()
 

@@ -1,15 +1,19 @@
 """Paired encoders: models that embed frames and sentences in one space."""
 
+import itertools
+import threading
 import zlib
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property, lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 import torch
+from cachetools import LRUCache
 from safetensors import SafetensorError
 from torch import Tensor
 from torch.nn import functional as F
+from tqdm import tqdm
 
 from openvmr.common.defaults import DEFAULT_ENCODER
 from openvmr.common.device import Runtime, choose_runtime
@@ -21,7 +25,9 @@ from openvmr.encoders.wording import as_captions
 
 Tower = TypeVar("Tower")
 
-REMEMBERED_SENTENCES = 20_000
+REMEMBERED_CAPTIONS = 20_000
+SENTENCES_AT_ONCE = 64
+_CAPTIONS_ON_CPU = 8  # More would fall out of its cache.
 _SETTINGS = ("config.json", "preprocessor_config.json")
 _VOCABULARY = "tokenizer.json or tokenizer.model or spiece.model or vocab.json or vocab.txt"
 
@@ -53,7 +59,8 @@ class PretrainedEncoder:
 
     def __init__(self, name: str, runtime: Runtime) -> None:
         self.name, self._runtime = name, runtime
-        self._embed_sentence = lru_cache(REMEMBERED_SENTENCES)(self._embed_captions)
+        self.remembered: LRUCache[str, Tensor] = LRUCache(REMEMBERED_CAPTIONS)
+        self._lock = threading.Lock()
 
     @cached_property
     def revision(self) -> str:
@@ -73,11 +80,21 @@ class PretrainedEncoder:
         return F.normalize(self._vision(frames).float()).cpu()
 
     def embed_sentences(self, sentences: Sequence[str]) -> Tensor:
-        return torch.stack([self._embed_sentence(*as_captions(sentence)) for sentence in sentences])
+        captions = [as_captions(sentence) for sentence in sentences]
+        rows = self._embed_captions(list(dict.fromkeys(itertools.chain(*captions))))
+        return F.normalize(torch.stack([torch.stack([rows[caption] for caption in own]).sum(0) for own in captions]))
 
     @torch.no_grad()
-    def _embed_captions(self, *captions: str) -> Tensor:
-        return F.normalize(F.normalize(self._text(captions).float()).sum(0), dim=0).cpu()
+    def _embed_captions(self, captions: list[str]) -> dict[str, Tensor]:
+        with self._lock:
+            rows = {caption: self.remembered[caption] for caption in captions if caption in self.remembered}
+        new = [caption for caption in captions if caption not in rows]
+        size = _CAPTIONS_ON_CPU if self._runtime.device.type == "cpu" else SENTENCES_AT_ONCE
+        for batch in (new[first : first + size] for first in range(0, len(new), size)):
+            rows.update(zip(batch, F.normalize(self._text(batch).float()).cpu(), strict=True))
+        with self._lock:
+            self.remembered.update(rows)
+        return rows
 
     @cached_property
     def _folder(self) -> Path:
@@ -115,3 +132,13 @@ def load_encoder(name: str | None = None, device: str = "auto") -> PairedEncoder
 def register_encoder(encoder: PairedEncoder) -> None:
     """Make an encoder of your own available under its name."""
     _registered[encoder.name] = encoder
+
+
+def embed_many(encoder: PairedEncoder, sentences: Iterable[str]) -> dict[str, Tensor]:
+    """The (D,) embedding of each distinct sentence. Any number may be given; a long wait shows its progress."""
+    distinct, rows = list(dict.fromkeys(sentences)), list[Tensor]()
+    firsts = range(0, len(distinct), SENTENCES_AT_ONCE)
+    shown = tqdm(firsts, "Encoding sentences", disable=None, leave=False) if len(firsts) > 1 else firsts
+    for first in shown:
+        rows += encoder.embed_sentences(distinct[first : first + SENTENCES_AT_ONCE]).unbind()
+    return dict(zip(distinct, rows, strict=True))

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from tqdm import tqdm
 
 from openvmr.common.device import Runtime, choose_runtime
+from openvmr.encoders.bert import load_bert
 from openvmr.encoders.hub import fetch_model
 
 MAX_TOKENS = 256
@@ -22,18 +23,14 @@ class EncodedSentence(NamedTuple):
 
 
 class SentenceEncoder:
-    """A BERT-like model by hub name or folder. It is small enough to run in float32. Results are on the CPU."""
+    """A BERT-like model by hub name or folder. Results are on the CPU."""
 
     def __init__(self, name: str, runtime: Runtime) -> None:
-        import transformers
         from tokenizers import Tokenizer
 
         folder = fetch_model(name, needs=("config.json", "model.safetensors", "tokenizer.json"))
-        transformers.logging.disable_progress_bar()
-        self._device = runtime.device
-        self._model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32).eval().requires_grad_(False)
-        self.table: Tensor = self._model.get_input_embeddings().weight.detach()
-        self._model.to(self._device)
+        self._model = load_bert(folder, runtime)
+        self.table = self._model.table
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(MAX_TOKENS)
@@ -50,7 +47,7 @@ class SentenceEncoder:
         encoded: dict[int, EncodedSentence] = {}
         for batch in tqdm(batches, "Encoding sentences", disable=None, leave=False) if len(ids) > BATCH else batches:
             tokens = torch.tensor([ids[index] for index in batch])
-            states = self._model(input_ids=tokens.to(self._device)).last_hidden_state
+            states = self._model(tokens)
             encoded.update(zip(batch, map(EncodedSentence, F.normalize(states.mean(1)).cpu(), tokens), strict=True))
         return [encoded[index] for index in range(len(ids))]
 

@@ -8,10 +8,9 @@ from functools import partial
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from tqdm import tqdm
 
 from openvmr.common.errors import OpenVMRError
-from openvmr.encoders.paired import load_encoder
+from openvmr.encoders.paired import embed_many, load_encoder
 from openvmr.encoders.sentences import load_sentence_encoder
 from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.stores.features import TextStore
@@ -61,9 +60,8 @@ class TextSource:
             raise OpenVMRError("This model was trained on precomputed text features. Pass them as `text_features`.")
         distinct = list(dict.fromkeys(sentences))
         if self.kind == "paired":
-            embed = load_encoder(self.name, self.device).embed_sentences
-            shown = tqdm(distinct, "Encoding sentences", disable=None, leave=False) if len(distinct) > 1 else distinct
-            texts = [Text(embed([sentence])[0], len(sentence.split())) for sentence in shown]
+            vectors = embed_many(load_encoder(self.name, self.device), distinct)
+            texts = [Text(vector, len(sentence.split())) for sentence, vector in vectors.items()]
         else:
             encoder = load_sentence_encoder(self.name, self.device)
             texts = [
