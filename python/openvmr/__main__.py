@@ -2,6 +2,6 @@
 
 import sys
 
-from openvmr.cli import main
+from openvmr.cli import run
 
-sys.exit(main())
+sys.exit(run())

@@ -1,9 +1,11 @@
 """The `openvmr` command. The library loads only when a command runs, so `--help` does not wait for torch."""
 
 import argparse
+import gc
 import logging
 import re
 import sys
+import threading
 from collections.abc import Sequence
 
 import openvmr
@@ -13,6 +15,7 @@ from openvmr.common.errors import OpenVMRError, out_of_memory
 
 ERROR = 2
 INTERRUPTED = 130
+_START_UP = 2.0  # Seconds.
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -62,3 +65,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return ERROR
     finally:
         logger.removeHandler(notices)
+
+
+def run() -> int:
+    """`main` as a whole process.
+
+    Importing torch makes a great many objects that live to the end. Searching them for garbage, while they load and
+    again on exit, would be a third of a quick command's time.
+    """
+    gc.disable()
+    timer = threading.Timer(_START_UP, gc.enable)
+    timer.daemon = True
+    timer.start()
+    status = main()
+    gc.freeze()
+    return status

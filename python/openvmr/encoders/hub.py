@@ -31,18 +31,23 @@ def _missing(folder: Path, needs: Sequence[str]) -> list[str]:
 
 
 def _cached(name: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
+    """Reads the cache's documented layout, since the client's own look-up first imports all of its HTTP library."""
+    from huggingface_hub import constants
 
+    model = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
     try:
-        config = try_to_load_from_cache(name, "config.json")
-    except ValueError:
-        raise OpenVMRError(f"the model {name} is neither a folder nor a name on the Hugging Face hub") from None
-    return Path(config).parent if isinstance(config, str) else None
+        return model / "snapshots" / (model / "refs" / "main").read_text()
+    except (OSError, ValueError):
+        return None
 
 
 def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, utils
 
+    try:
+        utils.validate_repo_id(name)
+    except ValueError:
+        raise OpenVMRError(f"the model {name} is neither a folder nor a name on the Hugging Face hub") from None
     logger.info("Downloading %s (first use only)", name)
     try:
         # The weights come last, so that a download that was interrupted never looks complete.

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
@@ -62,12 +62,9 @@ class Weights:
         bias = torch.cat([*map(self._bias, names)]) if any(f"{name}.bias" in self for name in names) else None
         if exact or not self.int8:
             return partial(_float_linear, joined(), bias)
-        # A model's folder in the hub's cache changes with every commit, but its weights' own file does not.
-        original = self._path.resolve()
-        model = hashlib.sha256(os.fsencode(original)).hexdigest()[:16]
-        source = f"{original.stat().st_size} {original.stat().st_mtime_ns} {names}"
-        path = private_folder("int8-weights") / model / f"{self._prefix}{names[0]}+{len(names) - 1}.safetensors"
-        return Int8Linear(convert_once(path, source, joined), bias)
+        kept, source = self._converted
+        path = kept / f"{self._prefix}{names[0]}+{len(names) - 1}.safetensors"
+        return Int8Linear(convert_once(path, f"{source} {names}", joined), bias)
 
     def layer_norm(self, name: str, eps: float) -> Layer:
         weight, bias = self[f"{name}.weight"], self[f"{name}.bias"]
@@ -85,6 +82,13 @@ class Weights:
         else:
             attended = F.scaled_dot_product_attention(*parts)
         return attended.transpose(1, 2).to(dtype, memory_format=torch.contiguous_format).flatten(2)
+
+    @cached_property
+    def _converted(self) -> tuple[Path, str]:
+        """Where this model's int8 weights are kept, and what changes when its own weights do."""
+        original = self._path.resolve()  # Its folder in the hub's cache changes with every commit, but not this.
+        kept = private_folder("int8-weights") / hashlib.sha256(os.fsencode(original)).hexdigest()[:16]
+        return kept, f"{original.stat().st_size} {original.stat().st_mtime_ns}"
 
     def _bias(self, name: str) -> Tensor:
         if f"{name}.bias" in self:

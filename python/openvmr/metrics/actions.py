@@ -4,16 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from openvmr.formats.annotations.actions import ActionVideo
 from openvmr.formats.detections import Detections
-from openvmr.metrics.ranking import aupr, auroc, interpolated_ap, match_detections
-from openvmr_ext import temporal_iou
+from openvmr.metrics.ranking import aupr, auroc, interpolated_ap, iou_matrix, match_detections
 
 TIOUS = (0.3, 0.4, 0.5, 0.6, 0.7)
 UNKNOWN, UNMATCHED = -1, -2
-_PAIRS_AT_ONCE = 1 << 22
+_PAIRS_AT_ONCE = 1 << 20
 
 
 class Matches(NamedTuple):
@@ -35,10 +33,9 @@ def _match(segments: np.ndarray, annotations: np.ndarray, thresholds: Sequence[f
     """(H, N) indices of annotations or -1. Most detections overlap nothing enough, and are left out of the matrix."""
     matches = np.full((len(thresholds), len(segments)), -1)
     if len(segments) and len(annotations):
-        spans, labelled = torch.tensor(segments), torch.tensor(annotations)
-        parts = spans.split(max(1, _PAIRS_AT_ONCE // len(labelled)))
-        near = torch.cat([temporal_iou(part, labelled).amax(1) for part in parts]) >= min(thresholds)
-        matches[:, near.numpy()] = match_detections(temporal_iou(spans[near], labelled).numpy(), thresholds)
+        parts = np.array_split(segments, 1 + len(segments) * len(annotations) // _PAIRS_AT_ONCE)
+        near = np.concatenate([iou_matrix(part, annotations).max(1) for part in parts]) >= min(thresholds)
+        matches[:, near] = match_detections(iou_matrix(segments[near], annotations), thresholds)
     return matches
 
 

@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, SupportsFloat
 
 import numpy as np
-import torch
 
 from openvmr.formats.annotations.entries import Span
 from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.predictions import Prediction, match_predictions
 from openvmr.metrics.highlights import highlight_metrics
-from openvmr.metrics.ranking import aupr, auroc, expected_calibration_error, interpolated_ap, match_detections
-from openvmr_ext import temporal_iou
+from openvmr.metrics.ranking import aupr, auroc, expected_calibration_error, interpolated_ap, iou_matrix, match_detections
 
 RANKS = (1, 5)
 IOUS = (0.3, 0.5, 0.7)
@@ -47,7 +45,7 @@ class _Overlaps:
         scored, predicted = _padded([found.windows for found in predictions], depth, 3)
         windows, scores = np.split(scored, [2], axis=-1)
         labels, self.labelled = _padded(spans, max([1, *map(len, spans)]), 2)
-        iou = temporal_iou(torch.from_numpy(windows), torch.from_numpy(labels)).numpy()
+        iou = iou_matrix(windows, labels)
         self.iou = np.where(predicted[:, :, None] & self.labelled[:, None, :], iou, -1.0)
         self.scores = np.where(predicted, scores[..., 0], -np.inf)
         self.lengths = labels[..., 1] - labels[..., 0]

@@ -36,6 +36,14 @@ def aupr(positives: ArrayLike, negatives: ArrayLike) -> float | None:
     return float(np.sum(np.diff(true) * true[1:] / (true[1:] + false[1:])) / true[-1])
 
 
+def iou_matrix(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`openvmr_ext.temporal_iou` in float64, to the bit. Importing torch takes longer than scoring a whole dataset."""
+    a, b = a.astype(np.float64)[..., :, None, :], b.astype(np.float64)[..., None, :, :]
+    shared = (np.minimum(a[..., 1], b[..., 1]) - np.maximum(a[..., 0], b[..., 0])).clip(min=0)
+    union = (a[..., 1] - a[..., 0]) + (b[..., 1] - b[..., 0]) - shared
+    return np.divide(shared, union, out=np.zeros_like(union), where=union != 0)
+
+
 def match_detections(overlaps: np.ndarray, thresholds: ArrayLike) -> np.ndarray:
     """Give each detection in turn the free label that it overlaps most, if by at least the threshold.
 

@@ -1,14 +1,19 @@
 import json
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks.annotations import write_annotations
 from openvmr.formats.annotations.moments import Annotation, read_annotations
 from openvmr.formats.predictions import Prediction, write_predictions
 from openvmr.metrics import baselines, ranking
 from openvmr.metrics.moments import moment_metrics
+from openvmr_ext import temporal_iou
+from tests.ext.samples import grid_spans
 
 
 def cases(*triples):
@@ -138,3 +143,17 @@ def test_matching_equals_taking_each_detection_in_turn():
                 expected[level, row, rank] = best
         assert np.array_equal(ranking.match_detections(overlaps, np.array(thresholds)[:, None]), expected)
         assert np.array_equal(ranking.match_detections(overlaps[0], 0.5), expected[2, 0])
+
+
+def test_the_metrics_iou_equals_the_ops():
+    a, b = (grid_spans(3, count, dtype=torch.float64) for count in (50, 40))
+    assert np.array_equal(ranking.iou_matrix(a.numpy(), b.numpy()), temporal_iou(a, b).numpy())
+
+
+def test_evaluating_loads_no_torch(tmp_path):
+    labels, found = tmp_path / "a.jsonl", tmp_path / "p.jsonl"
+    write_annotations(labels, OPEN_SET[0])
+    write_predictions(found, OPEN_SET[1])
+    program = "import sys, openvmr.cli; openvmr.evaluate_actions; sys.exit(openvmr.cli.run() or 'torch' in sys.modules)"
+    command = [sys.executable, "-c", program, "evaluate", "--annotations", labels, "--predictions", found]
+    assert b"mIoU" in subprocess.check_output(command)
