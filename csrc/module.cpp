@@ -137,6 +137,7 @@ void bind_cpu(py::module_ module) {
   Flow::bind_cpu(module, "flow");
   FlowBackward::bind_cpu(module, "flow_backward");
   Kernel<QuantizeArgs, A, A, A, I, I, I, bool>::bind_cpu(module, "quantize");
+  Kernel<AttentionArgs, A, A, I, I, I, I, I>::bind_cpu(module, "attention");
   module.def("usable_isas", usable_isas);
   module.def("active_isa", [] { return kIsaNames[static_cast<int>(cpu::active_isa.load())]; });
   module.def("use_isa", [](const py::str& name) {

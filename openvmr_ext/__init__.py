@@ -7,6 +7,7 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 
 from openvmr_ext import compat
 from openvmr_ext._native import KernelNotice, kernel_info, use_reference
+from openvmr_ext.attention import self_attention
 from openvmr_ext.flow import CouplingFlow
 from openvmr_ext.iou import generalized_temporal_iou, paired_generalized_temporal_iou, paired_temporal_iou, temporal_iou
 from openvmr_ext.nms import soft_nms, temporal_nms
@@ -24,6 +25,7 @@ __all__ = [
     "pu_loss",
     "pu_negatives",
     "quantize_rows",
+    "self_attention",
     "soft_nms",
     "temporal_iou",
     "temporal_nms",

@@ -20,6 +20,9 @@ except ImportError as error:
     _C = None
     _absence = f"the compiled kernels are missing ({error}). To get them, install GCC or Clang and {_REINSTALL}"
 
+if _C and (_held_to := os.environ.get("ATEN_CPU_CAPABILITY")) in _C.cpu.usable_isas():
+    _C.cpu.use_isa(_held_to)  # What holds torch to an instruction set holds these kernels too.
+
 #: Starts a kernel: `launch(name, is_float64, *fields)`, with the fields of its struct in csrc/core. An array is given
 #: as a contiguous tensor or NumPy array, or None.
 Launcher = Callable[..., None]
@@ -87,6 +90,13 @@ def usable_launcher(device: torch.device) -> Launcher | None:
         return _launch_on_cpu
     stream = torch.cuda.current_stream(device).cuda_stream
     return functools.partial(launch_on_cuda, _C.cuda, device, device.index, stream)
+
+
+def cpu_only_launcher(name: str, tensor: torch.Tensor) -> Launcher | None:
+    """`launcher` for a kernel that only CPUs have. Elsewhere the twin runs by design, so there is no notice."""
+    suits = tensor.is_cpu and tensor.dtype in (torch.float32, torch.float64)
+    launch = launcher(tensor.device) if suits else None
+    return launch if is_cpu(launch) and hasattr(_C.cpu, name) else None
 
 
 def is_cpu(launch: Launcher | None) -> TypeGuard[Launcher]:

@@ -43,8 +43,7 @@ def _allocate(x: Tensor, limit: int, gelu: bool) -> tuple[Tensor, Tensor]:
 
 def _kernel(x: Tensor, limit: int, gelu: bool) -> tuple[Tensor, Tensor]:
     codes, steps = _allocate(x, limit, gelu)
-    launch = _native.launcher(x.device) if x.is_cpu and hasattr(getattr(_native._C, "cpu", None), "quantize") else None
-    if not _native.is_cpu(launch):
+    if not (launch := _native.cpu_only_launcher("quantize", x)):
         return _registry.run_twin(reference.quantize_rows, x, limit, gelu)
     launch("quantize", x.dtype == torch.float64, x.contiguous(), codes, steps, steps.numel(), x.shape[-1], limit, gelu)
     return codes, steps

@@ -4,14 +4,13 @@ import argparse
 import os
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks.commands.jobs import JOBS, OUT, Work
-from benchmarks.search.speed import OURS, run
+from benchmarks.search.speed import OURS, count_processor_time, run, timed
 from openvmr.encoders.paired import load_encoder
 
-SIZES = (0, 1, 10)
+SIZES = {0: "Tiny", 1: "Usual", 10: "Ten times that"}
 QUICK = 1.0  # Seconds. A call that is quicker than this is timed again, now that all is loaded.
 
 
@@ -24,9 +23,7 @@ def reset(work: Work) -> None:
 
 def seconds_of_call(work: Work) -> float:
     reset(work)
-    began = time.perf_counter()
-    work.call()
-    return time.perf_counter() - began
+    return timed(work.call)[0]
 
 
 def measure(work: Work) -> str:
@@ -44,17 +41,22 @@ def measure(work: Work) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.commands", description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(JOBS)} (default: all)")
-    names = parser.parse_args().jobs
+    parser.add_argument("--sizes", type=int, nargs="+", choices=SIZES, default=[*SIZES])
+    parser.add_argument("--processor-time", action="store_true", help=count_processor_time.__doc__)
+    args = parser.parse_args()
+    names = args.jobs
+    if args.processor_time:
+        count_processor_time()
     if unknown := set(names) - set(JOBS):
         parser.error(f"no job is named {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         os.environ["OPENVMR_CACHE"] = str(Path(scratch, "cache"))
-        print("| Job | Tiny | Usual | Ten times that |\n|---|---|---|---|")
+        print(f"| Job | {' | '.join(map(SIZES.get, args.sizes))} |\n|---|{'---|' * len(args.sizes)}")
         for name in names or JOBS:
-            print(f"| {name} | {' | '.join(measure(JOBS[name](size)) for size in SIZES)} |", flush=True)
+            print(f"| {name} | {' | '.join(measure(JOBS[name](size)) for size in args.sizes)} |", flush=True)
         for command in () if names else ("--help", "info", "demo", "cache"):
-            print(f"| {command} | {run(*OURS, command)[0]:.2f} s | | |")
+            print(f"| {command} | {run(*OURS, command)[0]:.2f} s |")
 
 
 if __name__ == "__main__":

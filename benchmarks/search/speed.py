@@ -1,8 +1,8 @@
-"""Speed and memory of the search, beside plain.py in the same run.
+"""Speed and memory of the search, beside the scripts of plain.py in the same run.
 
-python benchmarks/search/speed.py JOB... [--videos FOLDER]
+python -m benchmarks.search.speed JOB... [--videos FOLDER] [--processor-time]
 
-Commands are timed whole, from process start, with the model already downloaded. Needs Linux or macOS.
+Needs Linux or macOS, the model already downloaded, and the `bench` extra.
 """
 
 import argparse
@@ -12,19 +12,24 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import cache as once
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
 import torch
 
 import openvmr
+import openvmr_ext
 from openvmr.common.defaults import SAMPLE
-from openvmr.common.device import fast_dtype
-from openvmr.encoders.paired import load_encoder
+from openvmr.common.device import Runtime, choose_runtime, fast_dtype
+from openvmr.encoders.paired import PretrainedEncoder, load_encoder
 from openvmr.indexing import cache
 from openvmr.indexing.frames import FrameTrack
 from openvmr.indexing.indexer import index_videos
+from openvmr.video.sampling import Samples
 
 PLAIN = [sys.executable, Path(__file__).with_name("plain.py")]
 OURS = [sys.executable, "-m", "openvmr"]
@@ -33,26 +38,53 @@ SENTENCES = [
     for thing in ("a cat", "a rocket", "two dogs play", "a cup")
     for place in ("", "at night", "indoors", "seen from above", "in the rain")
 ]
-
+clock = time.perf_counter
 
 # A child's peak memory starts at its parent's, so a small process stands between.
 _LAUNCHER = """
 import resource, subprocess, sys, time
 began = time.perf_counter()
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
-print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss)
 """
 
 
 def run(*command: object) -> tuple[float, float]:
     """Seconds and peak megabytes."""
-    seconds, peak = subprocess.check_output([sys.executable, "-c", _LAUNCHER, *map(str, command)]).split()
-    return float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e3)
+    wall, used, peak = map(
+        float, subprocess.check_output([sys.executable, "-c", _LAUNCHER, *map(str, command)]).split()
+    )
+    return used if clock is time.process_time else wall, peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def compare(title: str, ours: float, **others: float) -> None:
-    beside = "".join(f"; {name} {seconds:.3f} s ({seconds / ours:.1f}x)" for name, seconds in others.items())
-    print(f"{title}: openvmr {ours:.3f} s{beside}", flush=True)
+def count_processor_time() -> None:
+    """For a shared machine: run on one thread, and leave out the time spent waiting for a core."""
+    global clock
+    clock, os.environ["OMP_NUM_THREADS"] = time.process_time, "1"
+    torch.set_num_threads(1)
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    began = clock()
+    result = work()
+    return clock() - began, result
+
+
+def compare(title: str, seconds: dict[str, float]) -> None:
+    cells = [f"{name} {own:.4g} s ({own / seconds['openvmr']:.2f}x)" for name, own in seconds.items()]
+    print(f"{title}: {'; '.join(cells)}", flush=True)
+
+
+@once
+def peers(scratch: Path) -> dict[str, Any]:
+    """Each in the best float type that it has on this CPU."""
+    from benchmarks.search.plain import Plain, PlainOnnx
+
+    loaded = {"transformers": Plain(fast_dtype(torch.device("cpu")))}
+    if "ONEDNN_MAX_CPU_ISA" not in os.environ:  # ONNX Runtime has no such switch, and would use every instruction.
+        loaded["ONNX Runtime"] = PlainOnnx(scratch)
+    return loaded
 
 
 def write_busy_video(path: Path, seconds: int, size: tuple[int, int], rate: int) -> Path:
@@ -72,48 +104,60 @@ def write_busy_video(path: Path, seconds: int, size: tuple[int, int], rate: int)
     return path
 
 
-def index_both(title: str, videos: list[Path], scratch: Path) -> None:
+def index_all(title: str, videos: list[Path], scratch: Path) -> None:
+    """Decoding and embedding, with the models loaded. The peers take turns at each video."""
+    encoder, others = load_encoder(), peers(scratch)
+    encoder.embed_frames(torch.zeros(1, 224, 224, 3, dtype=torch.uint8))
+    for peer in others.values():
+        peer.vision(torch.zeros(1, 3, 224, 224))
     cache.clear_index()
-    others = {"plain": run(*PLAIN, "index", scratch, *videos)[0]}
-    if fast_dtype(torch.device("cpu")) == torch.bfloat16:
-        others["plain in bfloat16"] = run(*PLAIN, "index", scratch, *videos, "--bfloat16")[0]
-    compare(title, run(*OURS, "index", *videos)[0], **others)
-    cosines = [
-        (one.frames.rows.numpy()[: len(theirs)] * theirs[: len(one.frames.rows)]).sum(1)
-        for one in index_videos(videos, [FrameTrack(load_encoder())])
-        for theirs in [np.load(scratch / f"{one.video.stem}.npy")]
-    ]
-    print(f"  cosine of our rows with its rows: median {np.median(np.concatenate(cosines)):.4f}")
+    seconds, cosines = dict.fromkeys(["openvmr", *others], 0.0), []
+    for video in videos:
+        seconds["openvmr"] += timed(partial(openvmr.index, video))[0]
+        for name, peer in others.items():
+            spent, theirs = timed(partial(peer.index, video))
+            seconds[name] += spent
+        (ours,) = index_videos([video], [FrameTrack(encoder)])
+        cosines += [mine @ other for mine, other in zip(ours.frames.rows.numpy(), theirs, strict=False)]
+    compare(title, seconds)
+    print(f"  cosine of our {len(cosines)} rows with {name}'s: median {np.median(cosines):.4f}")
 
 
 def index(scratch: Path, videos: Path) -> None:
-    index_both("Index the videos", sorted(videos.glob("*.mp4")), scratch)
+    index_all("Index the videos", sorted(videos.glob("*.mp4")), scratch)
 
 
 def busy(scratch: Path, _: Path) -> None:
-    index_both("Index 1 min of busy 1080p", [write_busy_video(scratch / "busy.mp4", 60, (1920, 1080), 30)], scratch)
+    index_all("Index 1 min of busy 720p", [write_busy_video(scratch / "busy.mp4", 60, (1280, 720), 25)], scratch)
+
+
+def encoders(scratch: Path, videos: Path) -> None:
+    """The vision tower alone, and how far the default format moves both towers from float32."""
+    ours = load_encoder()
+    exact = PretrainedEncoder(ours.name, Runtime(torch.device("cpu"), torch.float32))
+    samples = [list(Samples(video, 10.0, ours.frame_size)) for video in {SAMPLE, *videos.glob("*.mp4")}]
+    frames = torch.from_numpy(np.concatenate(samples))
+    for name, embed, inputs in (("frames", "embed_frames", frames), ("sentences", "embed_sentences", SENTENCES)):
+        cosines = (getattr(ours, embed)(inputs) * getattr(exact, embed)(inputs)).sum(1)
+        print(f"Cosine with float32, {len(cosines)} {name}: median {cosines.median():.4f}, least {cosines.min():.4f}")
+    towers = {name: partial(peer.vision, torch.randn(4, 3, 224, 224)) for name, peer in peers(scratch).items()}
+    towers["openvmr"] = partial(ours.embed_frames, frames[:4])
+    rounds = [[timed(torch.no_grad()(tower))[0] / 4 for tower in towers.values()] for _ in range(3)]
+    compare("Embed a frame", dict(zip(towers, np.min(rounds, 0), strict=True)))
 
 
 def cold(scratch: Path, _: Path) -> None:
-    run(*OURS, "index", SAMPLE)
-    run(*PLAIN, "index", scratch, SAMPLE)
-    pairs = [
-        (run(*OURS, "find", SAMPLE, "a cat", "--quick"), run(*PLAIN, "find", scratch / "sample.npy", "a cat"))
-        for _ in range(5)
-    ]
-    ours, plain = np.median(pairs, 0)
-    compare("Cold find", ours[0], plain=plain[0])
-    print(f"  peak memory {ours[1]:.0f} MB; plain {plain[1]:.0f} MB")
-
-
-def seconds_each(search: Callable[[str], object], sentences: list[str]) -> np.ndarray:
-    search("warm up")
-    times = []
-    for sentence in sentences:
-        began = time.perf_counter()
-        search(sentence)
-        times.append(time.perf_counter() - began)
-    return np.array(times)
+    """Whole commands, from the start of the process."""
+    (sample,) = index_videos([SAMPLE], [FrameTrack(load_encoder())])
+    np.save(scratch / "sample.npy", sample.frames.rows.float().numpy())
+    commands = {
+        "openvmr": [*OURS, "find", SAMPLE, "a cat", "--quick"],
+        "transformers": [*PLAIN, scratch / "sample.npy", "a cat"],
+        "importing torch": [sys.executable, "-c", "import torch"],
+    }
+    seconds, peaks = np.median([[run(*command) for command in commands.values()] for _ in range(3)], 0).T
+    compare("Cold find", dict(zip(commands, seconds, strict=True)))
+    print(f"  peak memory {peaks[0]:.0f} MB; transformers {peaks[1]:.0f} MB")
 
 
 def indexed_hours(folder: Path, hours: int) -> Iterator[np.ndarray]:
@@ -130,20 +174,14 @@ def indexed_hours(folder: Path, hours: int) -> Iterator[np.ndarray]:
 
 
 def warm(scratch: Path, _: Path) -> None:
-    from plain import Plain
-
-    plain = Plain()
     for hours in (1, 100):
         rows = np.concatenate(list(indexed_hours(folder := scratch / f"{hours}h", hours)))
-        sentences = [f"{sentence}, take {hours}" for sentence in SENTENCES]
-        whole, after_encoder = (
-            seconds_each(lambda text: openvmr.find(folder, text, quick=True), sentences) for _ in range(2)
-        )
-        theirs = seconds_each(lambda text: plain.find(rows, text), sentences)  # noqa: B023
-        compare(f"Warm query, {hours} h", float(np.median(whole)), plain=float(np.median(theirs)))
-        rest = f"{1e3 * np.median(after_encoder):.1f} ms (slowest {1e3 * after_encoder.max():.1f})"
-        print(f"  slowest {whole.max():.3f} s; after the text encoder {rest}")
-        print(f"  cold find {run(*OURS, 'find', folder, 'a cat', '--quick')[0]:.1f} s")
+        searches = {"openvmr": partial(openvmr.find, folder, quick=True)}
+        searches |= {name: partial(peer.find, rows) for name, peer in peers(scratch).items()}
+        searches["openvmr, asked again"] = searches["openvmr"]
+        sentences = [f"{sentence}, take {hours}" for sentence in ["warm up", *SENTENCES]]
+        times = [[timed(partial(search, sentence))[0] for search in searches.values()] for sentence in sentences]
+        compare(f"Warm query, {hours} h", dict(zip(searches, np.median(times[1:], 0), strict=True)))
 
 
 def long(scratch: Path, _: Path) -> None:
@@ -153,14 +191,18 @@ def long(scratch: Path, _: Path) -> None:
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (index, busy, cold, warm, long)}
+    jobs = {job.__name__: job for job in (index, busy, encoders, cold, warm, long)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("jobs", nargs="+", choices=jobs)
-    parser.add_argument("--videos", type=Path, default=SAMPLE.parent, help="the MP4 files for the job `index`")
+    parser.add_argument("--videos", type=Path, default=SAMPLE.parent, help="MP4 files from fixed cameras")
+    parser.add_argument("--processor-time", action="store_true", help=count_processor_time.__doc__)
     args = parser.parse_args()
-    for name in args.jobs:
-        with tempfile.TemporaryDirectory() as scratch:
-            os.environ["OPENVMR_CACHE"] = scratch
+    if args.processor_time:
+        count_processor_time()
+    print(f"{torch.get_num_threads()} threads; {choose_runtime()}; {openvmr_ext.kernel_info()['cpu']}")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["OPENVMR_CACHE"] = scratch
+        for name in args.jobs:
             jobs[name](Path(scratch), args.videos)
 
 

@@ -1,7 +1,8 @@
 # Compiles the CPU kernels once for each instruction set, and links them all into `target`.
 function(openvmr_add_cpu_kernels target)
   file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/*.cpp)
-  file(GLOB flow_sources ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/flow*.cpp ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/quantize.cpp)
+  file(GLOB flow_sources ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/flow*.cpp ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/quantize.cpp
+       ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/attention.cpp)
   # Only these may fuse multiplies with adds: the other ops must round as their twins do.
   set_source_files_properties(${flow_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 

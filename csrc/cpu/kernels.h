@@ -1,6 +1,7 @@
 // The CPU entry points. The kernels are compiled once for each instruction set, which `Isa` tells apart.
 #pragma once
 
+#include "core/attention.h"
 #include "core/flow.h"
 #include "core/iou.h"
 #include "core/nms.h"

@@ -56,7 +56,7 @@ def test_importing_loads_only_torch_and_numpy():
     assert packages - sys.stdlib_module_names <= {"openvmr_ext", "torch", "numpy"}
 
 
-@pytest.mark.parametrize("module", ["flow", "iou", "nms", "pu", "quantize"])
+@pytest.mark.parametrize("module", ["attention", "flow", "iou", "nms", "pu", "quantize"])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(getattr(openvmr_ext, module))
     assert attempted and not failed

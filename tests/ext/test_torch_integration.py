@@ -30,6 +30,7 @@ def op_samples(device):
         "pu_negatives": (scores, mask, mask.sum() - 1, None),
         "pu_loss": (scores.clone().requires_grad_(), mask, None, None, "balanced"),
         "quantize_rows": (x, 127, True),
+        "self_attention": (scores.view(1, 3, 6), 2, None),
         "coupling_flow": (x, *weights, False, True),
         "coupling_flow_backward": (x, x[:, 0], trace, *frozen, False),
     }

@@ -22,7 +22,7 @@ class Runtime(NamedTuple):
     int8: bool = False
 
 
-def choose_runtime(name: str = "auto") -> Runtime:
+def choose_runtime(name: str = "auto", *, allow_int8: bool = True) -> Runtime:
     """Encoders need no float64, so they may also run on an Apple GPU."""
     device = _usable(name, "mps" if name == "auto" and torch.backends.mps.is_available() else name)
     precision = os.environ.get("OPENVMR_PRECISION", "").strip().lower() or "auto"
@@ -31,7 +31,7 @@ def choose_runtime(name: str = "auto") -> Runtime:
     # On Arm, torch's int8 product may be a plain loop, which is far slower than float32.
     pays = precision == "auto" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     dtype = torch.float32 if precision == "float32" else fast_dtype(device)
-    return Runtime(device, dtype, int8=device.type == "cpu" and (pays or precision == "int8"))
+    return Runtime(device, dtype, int8=allow_int8 and device.type == "cpu" and (pays or precision == "int8"))
 
 
 def choose_device(name: str = "auto") -> torch.device:

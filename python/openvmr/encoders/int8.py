@@ -19,6 +19,8 @@ VERSION = 1
 # all of them compute the same sums.
 _WEIGHT_LIMIT = 63
 _ZERO = 128  # The code that stands for zero.
+# oneDNN's own layout of the weights is a tenth faster, and making it takes as long as it saves on this many tokens.
+_PACK_AFTER = 20_000
 
 Converted = dict[str, Tensor]
 
@@ -27,12 +29,16 @@ class Int8Linear:
     """oneDNN multiplies. Each token has a scale of its own, so its result does not depend on the others."""
 
     def __init__(self, converted: Converted, bias: Tensor | None) -> None:
-        self._codes, self._steps, self._offsets = (converted[part] for part in ("codes", "steps", "offsets"))
-        self._codes = self._codes.to_mkldnn()
+        self._codes, self._until_packed = converted["codes"].to_mkldnn(), _PACK_AFTER
+        self._steps, self._offsets = converted["steps"].clone(), converted["offsets"].clone()
         self._zeros, self._bias = torch.zeros(len(self._steps), dtype=torch.int32), bias
 
     def __call__(self, x: Tensor, gelu: bool = False) -> Tensor:
         codes, steps = quantize_rows(x, gelu=gelu)
+        if self._until_packed > 0:
+            self._until_packed -= steps.numel()
+            if self._until_packed <= 0:
+                self._codes = torch.ops.onednn.qlinear_prepack(self._codes.to_dense().T.contiguous(), None)
         weights = self._codes, self._steps, self._zeros, self._offsets
         y = torch.ops.onednn.qlinear_pointwise.default(codes, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], "")
         return y.mul_(steps) if self._bias is None else torch.addcmul(self._bias, y, steps, out=y)

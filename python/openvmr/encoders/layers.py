@@ -19,9 +19,6 @@ from openvmr.encoders.int8 import Int8Linear, convert_once, int8_works
 
 Layer = Callable[[Tensor], Tensor]
 
-_LONG = 128  # Tokens. Above this, attention takes long enough for its form to matter.
-_VERY_LONG = 512
-
 
 class Linear(Protocol):
     def __call__(self, x: Tensor, gelu: bool = False) -> Tensor:
@@ -40,7 +37,6 @@ class Weights:
         self._names = set(self._file.keys())
         self.int8 = runtime.int8 and int8_works()
         self.device, self.dtype = runtime.device, torch.float32 if self.int8 else runtime.dtype
-        self._fast_dtype = runtime.dtype
 
     def __contains__(self, name: str) -> bool:
         return self._prefix + name in self._names
@@ -69,19 +65,6 @@ class Weights:
     def layer_norm(self, name: str, eps: float) -> Layer:
         weight, bias = self[f"{name}.weight"], self[f"{name}.bias"]
         return lambda x: F.layer_norm(x, weight.shape, weight, bias, eps)
-
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
-        """Attention with no mask, from (N, Q, D) queries to (N, L, D) keys and values."""
-        parts = [part.unflatten(2, (heads, -1)).transpose(1, 2) for part in (query, key, value)]
-        length, dtype = query.shape[1], query.dtype
-        if length > _LONG:
-            parts = [part.to(self._fast_dtype) for part in parts]
-        if query.is_cpu and self._fast_dtype == torch.bfloat16 and _LONG < length <= _VERY_LONG:
-            query, key, value = parts  # Twice as fast as the fused form, while the scores fit into the CPU's cache.
-            attended = (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
-        else:
-            attended = F.scaled_dot_product_attention(*parts)
-        return attended.transpose(1, 2).to(dtype, memory_format=torch.contiguous_format).flatten(2)
 
     @cached_property
     def _converted(self) -> tuple[Path, str]:

@@ -27,7 +27,6 @@ Tower = TypeVar("Tower")
 
 REMEMBERED_CAPTIONS = 20_000
 SENTENCES_AT_ONCE = 64
-_CAPTIONS_ON_CPU = 8  # More would fall out of its cache.
 _SETTINGS = ("config.json", "preprocessor_config.json")
 _VOCABULARY = "tokenizer.json or tokenizer.model or spiece.model or vocab.json or vocab.txt"
 
@@ -89,8 +88,7 @@ class PretrainedEncoder:
         with self._lock:
             rows = {caption: self.remembered[caption] for caption in captions if caption in self.remembered}
         new = [caption for caption in captions if caption not in rows]
-        size = _CAPTIONS_ON_CPU if self._runtime.device.type == "cpu" else SENTENCES_AT_ONCE
-        for batch in (new[first : first + size] for first in range(0, len(new), size)):
+        for batch in (new[first : first + SENTENCES_AT_ONCE] for first in range(0, len(new), SENTENCES_AT_ONCE)):
             rows.update(zip(batch, F.normalize(self._text(batch).float()).cpu(), strict=True))
         with self._lock:
             self.remembered.update(rows)
@@ -121,12 +119,14 @@ _registered: dict[str, PairedEncoder] = {}
 _pretrained = cache(PretrainedEncoder)
 
 
-def load_encoder(name: str | None = None, device: str = "auto") -> PairedEncoder:
+def load_encoder(name: str | None = None, device: str = "auto", *, allow_int8: bool = True) -> PairedEncoder:
     """The encoder with this hub name, folder or registered name, or the default one. Each is loaded once."""
     name = name or DEFAULT_ENCODER
     if name not in _registered and (folder := Path(name).expanduser()).is_dir():
         name = str(folder.resolve())
-    return _registered[name] if name in _registered else _pretrained(name, choose_runtime(device))
+    if name in _registered:
+        return _registered[name]
+    return _pretrained(name, choose_runtime(device, allow_int8=allow_int8))
 
 
 def register_encoder(encoder: PairedEncoder) -> None:

@@ -55,5 +55,5 @@ class SentenceEncoder:
 _loaded = functools.cache(SentenceEncoder)
 
 
-def load_sentence_encoder(name: str, device: str = "auto") -> SentenceEncoder:
-    return _loaded(name, choose_runtime(device))
+def load_sentence_encoder(name: str, device: str = "auto", *, allow_int8: bool = True) -> SentenceEncoder:
+    return _loaded(name, choose_runtime(device, allow_int8=allow_int8))

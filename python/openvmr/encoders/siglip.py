@@ -49,7 +49,7 @@ class SiglipText:
     def __call__(self, captions: Sequence[str]) -> Tensor:
         """(N, D) embeddings, not normalised. They are read from the last token."""
         x = self._vocabulary[self._tokenize(captions)].to(self._positions) + self._positions
-        return self._head(self._norm(self._transformer(x, wanted=slice(-1, None))[:, 0]))
+        return self._head(self._norm(self._transformer(x, last=1)[:, 0]))
 
     def _tokenize(self, captions: Sequence[str]) -> Tensor:
         length = len(self._positions)

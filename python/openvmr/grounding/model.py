@@ -40,6 +40,7 @@ class TrainedModel(nn.Module):
         super().__init__()
         self.name, self.settings, self.spec = name, settings, spec
         self.trained_on: dict[str, str] = {}
+        self.allow_int8 = True
         self.network = NETWORKS[name](settings, spec)
         self.familiarity = make_familiarity(settings, spec.text_width, spec.token_pairs)
         self.register_buffer("presence", torch.zeros(len(EVIDENCE) + 1))  # A weight for each, and a bias.
@@ -56,7 +57,7 @@ class TrainedModel(nn.Module):
         name = self.spec.encoder if self.spec.text == "paired" else self.settings.text_encoder
         check_weights(self.trained_on, name)
         table = self.word_table.cpu() if self.spec.vocabulary else None
-        return TextSource(self.spec.text, name or "", store, self.spec.vocabulary, table)
+        return TextSource(self.spec.text, name or "", store, self.spec.vocabulary, table, allow_int8=self.allow_int8)
 
     def check_store(self, store: FeatureStore) -> None:
         spec = self.spec
@@ -107,5 +108,6 @@ class TrainedModel(nn.Module):
             model = cls(name, with_settings(NETWORKS[name].Settings(), about["settings"]), ModelSpec(**fields))
             model.network.load(Path(folder), about["inherits_presence"])
             model.load_state_dict(weights)
+            model.allow_int8 = about["version"] > 1  # Sentences in int8 would move a few of its answers.
             model.trained_on = dict(about.get("trained_on", {}))
         return model.eval().requires_grad_(False)

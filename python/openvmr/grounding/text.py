@@ -37,6 +37,7 @@ class TextSource:
     vocabulary: Sequence[str] = ()
     table: Tensor | None = None
     device: str = "auto"
+    allow_int8: bool = True
 
     def __post_init__(self) -> None:
         self._vocabulary = {word: index for index, word in enumerate(self.vocabulary)}
@@ -60,10 +61,10 @@ class TextSource:
             raise OpenVMRError("This model was trained on precomputed text features. Pass them as `text_features`.")
         distinct = list(dict.fromkeys(sentences))
         if self.kind == "paired":
-            vectors = embed_many(load_encoder(self.name, self.device), distinct)
+            vectors = embed_many(load_encoder(self.name, self.device, allow_int8=self.allow_int8), distinct)
             texts = [Text(vector, len(sentence.split())) for sentence, vector in vectors.items()]
         else:
-            encoder = load_sentence_encoder(self.name, self.device)
+            encoder = load_sentence_encoder(self.name, self.device, allow_int8=self.allow_int8)
             texts = [
                 Text(vector, len(sentence.split()), partial(self._words, sentence, tokens, encoder.table), tokens)
                 for sentence, (vector, tokens) in zip(distinct, encoder.encode(distinct), strict=True)

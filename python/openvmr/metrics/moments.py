@@ -9,7 +9,14 @@ from openvmr.formats.annotations.entries import Span
 from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.predictions import Prediction, match_predictions
 from openvmr.metrics.highlights import highlight_metrics
-from openvmr.metrics.ranking import aupr, auroc, expected_calibration_error, interpolated_ap, iou_matrix, match_detections
+from openvmr.metrics.ranking import (
+    aupr,
+    auroc,
+    expected_calibration_error,
+    interpolated_ap,
+    iou_matrix,
+    match_detections,
+)
 
 RANKS = (1, 5)
 IOUS = (0.3, 0.5, 0.7)

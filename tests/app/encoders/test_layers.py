@@ -50,6 +50,12 @@ torch.testing.assert_close(Int8Linear(convert(x), None)(x), x @ x.T)
     )
 
 
+def test_a_token_does_not_depend_on_its_batch_or_on_how_much_came_before(model):
+    layer, x = Weights(model, INT8).linear("a"), torch.randn(30_000, 100)
+    alone = layer(x[:1])
+    assert torch.equal(layer(x)[:1], alone) and torch.equal(layer(x[:1]), alone)
+
+
 def test_weights_are_converted_once(model, monkeypatch):
     first = product(model)
     monkeypatch.setattr(int8, "convert", None)

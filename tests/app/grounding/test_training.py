@@ -252,6 +252,7 @@ def test_a_version_1_checkpoint_opens_and_answers_as_it_did(tmp_path, suffix, ne
         TrainedModel.load(folder).save(tmp_path, {})
     scorer = load_scorer(tmp_path if saved_again else folder, device="cpu")
     assert scorer.model.name == network
+    assert saved_again or not scorer.texts.allow_int8
     rows, mean = torch.arange(80.0).reshape(10, 8).sin(), scorer.model.familiarity.density.mean
     words = torch.arange(48.0).reshape(3, 16).cos()
     scorer.texts_of = lambda _: [Text(mean + torch.arange(len(mean)).cos() / 30, 4, words.clone)]
