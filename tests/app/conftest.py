@@ -1,6 +1,8 @@
 """Colour videos, and a stand-in encoder that knows colours by name."""
 
+import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import av
 import numpy as np
@@ -19,7 +21,9 @@ from openvmr.indexing.cache import calibration_path
 from openvmr.indexing.frames import FrameTrack
 from openvmr.indexing.indexer import index_videos
 from openvmr.search.second_look import load_second_look
-from openvmr.untrained.calibration import PEAK, SHIPPED, Calibration
+
+# Of version 1. Its logit is ten times the peak cosine, less five.
+COLOUR_CALIBRATION = Path(__file__).parent / "untrained" / "colours-v1.safetensors"
 
 PALETTE = {
     "grey": (128, 128, 128),
@@ -50,15 +54,6 @@ class Colours:
         words = [" ".join(as_captions(sentence)).split() for sentence in sentences]
         named = torch.tensor([[float(colour in some) for colour in PALETTE] for some in words])
         return F.normalize(F.pad(named, (0, 1), value=1e-3))
-
-
-def colour_calibration():
-    """The shipped rule for where moments end, with a probability from the peak cosine alone."""
-    calibration = Calibration(torch.eye(len(PALETTE) + 1)).requires_grad_(False)
-    calibration.end_head = Calibration.load(SHIPPED).end_head
-    calibration.match_head.weight.zero_()[0, PEAK] = 10
-    calibration.match_head.bias.fill_(-5)
-    return calibration
 
 
 def indexed(encoder, videos, progress=None):
@@ -105,7 +100,7 @@ def colours(private_cache, monkeypatch):
     """The stand-in, calibrated, registered as "colours", and the default encoder of searches."""
     encoder = Colours()
     register_encoder(encoder)
-    colour_calibration().save(calibration_path(encoder.name), encoder.name)
+    shutil.copy(COLOUR_CALIBRATION, calibration_path(encoder.name))
     monkeypatch.setattr("openvmr.encoders.paired.DEFAULT_ENCODER", encoder.name)
     return encoder
 

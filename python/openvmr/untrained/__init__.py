@@ -1,1 +1,1 @@
-"""Search without training: grow windows from the frames that match a sentence best, then weigh each window."""
+"""Search without training: locate windows by their match against their own scene, then weigh each window."""

@@ -1,27 +1,49 @@
-"""All that is fitted to an encoder: where its embeddings usually lie, and two small heads."""
+"""All that is fitted to an encoder: where its embeddings usually lie, and how likely a match is to be true."""
 
 import logging
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from openvmr.common.defaults import DEFAULT_ENCODER
 from openvmr.common.errors import OpenVMRError
 from openvmr.encoders.hub import WEIGHTS, fetch_model
 from openvmr.formats.checkpoints import read_tensors, write_tensors
 from openvmr.indexing.cache import calibration_path, sample_hash
-from openvmr.untrained.growth import END_FEATURES
 from openvmr.video.files import stamp
 
-VERSION = "1"
+VERSION = 2
 SHIPPED = Path(__file__).parents[1] / "assets" / "siglip2-calibration.safetensors"
 _SHIPPED_FOR = "f30167ac0c73a0cf604121d0d4aba2a5"  # The `sample_hash` of the default encoder's weights.
 DIRECTIONS = 64
-EVIDENCE, PEAK = 13, 0  # How many features `evidence` gives, and which of them is the peak cosine.
+CHANCE_EVIDENCE, EVIDENCE = 13, 20  # How many features `chance_evidence` and `evidence` give.
+PEAK = 0  # Which of them is the peak cosine.
 _NEAREST_THINGS, _NEAR_THINGS = 5, 30
+_TINY = 1e-3
 _UNSEEN_SCENES = 4  # Even one still picture has several ways to match by chance.
+
+
+class Windows(NamedTuple):
+    """What is known of N windows. Heights are the reel's.
+
+    Attributes:
+        pooled: (N, D) each one's unit mean embedding.
+        peak, mean: (N,) its highest and its mean cosine with the query.
+        height, top, around: (N,) its mean and its highest height, and the mean height of its scene.
+        standing: (N,) its mean height, where its scene's level is 0 and the scene's peak is 1.
+    """
+
+    pooled: Tensor
+    peak: Tensor
+    mean: Tensor
+    height: Tensor
+    top: Tensor
+    around: Tensor
+    standing: Tensor
 
 
 class Cloud(nn.Module):
@@ -48,7 +70,7 @@ class Calibration(nn.Module):
         kinds: (3, D) the mean caption, keyword and piece of nonsense. Each kind of query scores in its own range.
         usual_affinity: (2,) the median clip's mean and deviation of cosine with any caption.
         match_height: how far a true match's cosine typically rises above that of unrelated frames.
-        end_head: from `end_features` to the logit that a moment ends there.
+        link: (2, D, R) the factors of a linear map from a caption to how its moment looks, both about their means.
         match_head: from `evidence` to the logit that a window shows the sentence.
     """
 
@@ -56,6 +78,7 @@ class Calibration(nn.Module):
     kinds: Tensor
     usual_affinity: Tensor
     match_height: Tensor
+    link: Tensor
 
     def __init__(self, things: Tensor) -> None:
         super().__init__()
@@ -65,9 +88,7 @@ class Calibration(nn.Module):
         self.register_buffer("kinds", torch.zeros(3, dim))
         self.register_buffer("usual_affinity", torch.zeros(2))
         self.register_buffer("match_height", torch.tensor(1.0))
-        self.end_head = nn.Sequential(
-            nn.Linear(END_FEATURES, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1), nn.Flatten(-2)
-        )
+        self.register_buffer("link", torch.zeros(2, dim, min(dim, DIRECTIONS)))
         self.match_head = nn.Linear(EVIDENCE, 1)
 
     @property
@@ -79,8 +100,18 @@ class Calibration(nn.Module):
         """Cosines on a scale where 0 is unrelated to this query and 1 is a typical true match."""
         return (cosines - query @ self.frames.mean) / self.match_height
 
-    def evidence(self, query: Tensor, pooled: Tensor, peak: Tensor, mean: Tensor, variety: float) -> Tensor:
-        """(N, EVIDENCE) for windows with unit mean embeddings `pooled` (N, D), and `peak` and `mean` cosines (N,).
+    def evidence(self, query: Tensor, windows: Windows, variety: float) -> Tensor:
+        """(N, EVIDENCE): the match beside chance, then beside the window's own scene, then through `link`."""
+        chance = self.chance_evidence(query, windows.pooled, windows.peak, windows.mean, variety)
+        asked, seen = query - self.captions.mean, windows.pooled - self.frames.mean
+        wanted = torch.stack([asked, self.link[0] @ (asked @ self.link[1])])
+        matches = seen @ wanted.T / (self.frames(wanted)[1] + _TINY)
+        matches = matches / (self.captions(seen)[1][:, None] + _TINY) * self.match_height
+        own = windows.height, windows.top, windows.around, windows.standing.clamp(-2, 1), (windows.standing > 0).float()
+        return torch.cat([chance, torch.stack(own, 1), matches], 1)
+
+    def chance_evidence(self, query: Tensor, pooled: Tensor, peak: Tensor, mean: Tensor, variety: float) -> Tensor:
+        """(N, CHANCE_EVIDENCE) for windows with unit mean embeddings `pooled`, and `peak` and `mean` cosines.
 
         Beside the match stands what chance would give: some sentences fit any frame, some frames fit any sentence
         or plainly show something else, and the best chance match rises with the variety of the footage. Frames that
@@ -94,15 +125,19 @@ class Calibration(nn.Module):
         return torch.stack(torch.broadcast_tensors(*cosines, *(self.kinds @ query), scenes), 1)
 
     def save(self, path: Path, encoder: str) -> None:
-        write_tensors(path, self.state_dict(), {"version": VERSION, "encoder": encoder})
+        write_tensors(path, self.state_dict(), {"version": str(VERSION), "encoder": encoder})
 
     @classmethod
     def load(cls, path: Path) -> "Calibration":
         tensors, header = read_tensors(path, advice="; fit it again with `openvmr calibrate`")
-        if (version := header.get("version")) != VERSION:
-            raise OpenVMRError(f"{path} has version {version}, not {VERSION}; fit it again with `openvmr calibrate`")
+        if (version := header.get("version")) not in ("1", str(VERSION)):
+            raise OpenVMRError(f"{path} has version {version}, but this OpenVMR reads up to {VERSION}")
         with torch.random.fork_rng(devices=[]):  # Loading must not move the caller's random numbers on.
             calibration = cls(tensors["things"])
+        if version == "1":  # It weighs the chance evidence alone. Its head for where moments end has no use here.
+            weights = F.pad(tensors["match_head.weight"], (0, EVIDENCE - CHANCE_EVIDENCE))
+            tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("end_head")}
+            tensors |= {"match_head.weight": weights, "link": calibration.link}
         calibration.load_state_dict(tensors)
         return calibration.requires_grad_(False)
 

@@ -1,24 +1,29 @@
-"""Rank the windows of a reel against one sentence embedding."""
+"""Rank the windows of some videos against one embedded query, and judge how likely each is to show it."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from openvmr.common.errors import OpenVMRError
-from openvmr.untrained.calibration import Calibration, find_calibration
-from openvmr.untrained.growth import end_features, propose, surely_ends
-from openvmr.untrained.reel import SCENE_CHANGE, Reel
+from openvmr.encoders.paired import PairedEncoder
+from openvmr.untrained.calibration import Calibration, Windows, find_calibration
+from openvmr.untrained.locator import Located, locate, scene_of
+from openvmr.untrained.reel import Reel, variety
+from openvmr.untrained.reference import reference_sentences
 
-_CANDIDATES = 10
+CANDIDATES = 6  # So many windows decide whether the query is there, however many are asked for.
+_WORTHWHILE = 0.5  # Past those and `_FEW`, a window needs this share of the first one's peak.
+_FEW = 10
 _POOLED_ROWS = 16  # A longer window is judged by this many rows, evenly spaced.
-_PLAIN_SHARE = 0.65  # With no calibration, a moment lasts while the cosine stays above this share of its peak.
-_RIVAL_SHARE, _RIVAL_SLOPE = 0.76, 30.0
-_ALIKE = 0.25  # A difference in match, as a share of a typical true match.
-_CUT = 0.4  # A change of picture, as a share of that between unrelated frames.
+_RIVAL_SHARE, _RIVAL_SLOPE = 0.76, 30.0  # Of the best window's match; logits for each whole such match.
+_STANDING, _STANDING_SLOPE = -0.3, 10.0  # Gaps above its own scene's level; logits for each gap.
+_REMNANT = 4  # What is left beside a moment this many times as long is no moment of its own.
+_EVEN = 2.0  # With no calibration, a peak this high scores one half.
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,10 @@ class Match:
     Attributes:
         video: (K,) the index of each window's video.
         spans: (K, 2) rows [first, last + 1) of that video.
-        logits: (K,) that the window shows the sentence; with no calibration, its cosine.
+        logits: (K,) that the window shows the query. With no calibration they only rank.
         evidence: (K, F) the features behind each logit.
         row_scores: (T,) each row's match in [0, 1].
-        presence: the logit that the sentence is anywhere; None with no calibration.
+        presence: the logit that the query is anywhere; None with no calibration.
     """
 
     video: Tensor
@@ -43,96 +48,92 @@ class Match:
 
 
 @dataclass(frozen=True)
-class Matcher:
-    calibration: Calibration | None
+class Prepared:
+    reel: Reel
+    variety: float
 
-    def prepare(self, videos: Sequence[Tensor]) -> Reel:
-        """From (T, D) frame embeddings per video."""
-        return Reel.of(videos, self.calibration.usual_distance if self.calibration else 1.0)
+
+@dataclass(frozen=True)
+class Matcher:
+    """`reference` holds the (N, D) embeddings of ordinary sentences."""
+
+    reference: Tensor
+    calibration: Calibration | None = None
+
+    def prepare(self, videos: Sequence[Tensor], steps: Sequence[float]) -> Prepared:
+        """From each video's (T, D) frame embeddings and its seconds per row."""
+        if (width := videos[0].shape[1]) != self.reference.shape[1]:
+            raise OpenVMRError(f"the frames have {width} channels, but the encoder gives {self.reference.shape[1]}")
+        reel = Reel.of(videos, steps, self.reference)
+        return Prepared(reel, variety(reel.rows, self.calibration.usual_distance) if self.calibration else 1.0)
 
     @torch.no_grad()
-    def match(self, reel: Reel, query: Tensor, top_k: int) -> Match:
-        """`query` is a (D,) unit sentence embedding."""
-        if reel.rows.shape[1] != len(query):
-            raise OpenVMRError(f"the frames have {reel.rows.shape[1]} channels, but the encoder gives {len(query)}")
+    def match(self, prepared: Prepared, query: Tensor, top: int) -> Match:
+        """`query` is a (D,) unit embedding."""
+        reel = prepared.reel
         cosines = torch.mv(reel.rows, query.half()).float()
-        count = max(top_k, _CANDIDATES)
+        heights = reel.heights(cosines.numpy())
+        found = list(itertools.islice(_worthwhile(locate(reel, heights)), max(top, CANDIDATES)))
+        windows = _describe(reel, found, cosines.numpy(), heights)
         if self.calibration is None:
-            windows = propose(reel, cosines, partial(_plain_end, reel, cosines), count)
-            pooled, peak, _ = _summaries(reel, cosines, windows)
-            evidence = torch.stack([peak, pooled @ query], 1)
-            logits, heights = evidence.mean(1), cosines / cosines.max().clamp(min=1e-3)
+            evidence, presence, row_scores = windows.height[:, None], None, torch.from_numpy(heights)
+            logits = (torch.tensor([one.scene.peak for one in found]).clamp(min=1e-3) / _EVEN).log().cummin(0).values
         else:
-            heights = self.calibration.heights(cosines, query)
-            windows = propose(reel, heights, partial(_fitted_end, self.calibration, reel, heights), count)
-            pooled, peak, mean = _summaries(reel, cosines, windows)
-            evidence = self.calibration.evidence(query, pooled, peak, mean, reel.variety)
-            peak = self.calibration.heights(peak, query)
-            logits = _below_the_best(self.calibration.match_head(evidence)[:, 0], peak)
-            windows, kept = _join_touching(reel, windows, logits, peak)
-            logits, evidence = logits[kept], evidence[kept]
-        order = logits.argsort(descending=True, stable=True)[:top_k]
-        video = reel.video[windows[order, 0]]
-        spans = windows[order] - reel.offsets[video, None]
-        presence = None if self.calibration is None else logits.max()
-        row_scores = (heights / heights.max().clamp(min=1)).clamp(min=0)
+            evidence = self.calibration.evidence(query, windows, prepared.variety)
+            logits = self.calibration.match_head(evidence)[:, 0]
+            logits = _below_the_best(
+                _in_order(logits, found), self.calibration.heights(windows.peak, query), windows.standing
+            )
+            presence, row_scores = logits.max(), self.calibration.heights(cosines, query)
+        order = logits.argsort(descending=True, stable=True)[:top]
+        video, first, end = torch.tensor([(one.video, one.first, one.end) for one in found])[order].T
+        spans = torch.stack([first, end], 1) - torch.from_numpy(reel.offsets)[video, None]
+        row_scores = (row_scores / row_scores.max().clamp(min=1)).clamp(min=0)
         return Match(video, spans, logits[order], evidence[order], row_scores, presence)
 
 
-def load_matcher(encoder: str) -> Matcher:
-    path = find_calibration(encoder)
-    return Matcher(Calibration.load(path) if path else None)
+def load_matcher(encoder: PairedEncoder) -> Matcher:
+    path = find_calibration(encoder.name)
+    return Matcher(reference_sentences(encoder), Calibration.load(path) if path else None)
 
 
-def _fitted_end(
-    fitted: Calibration, reel: Reel, heights: Tensor, seeds: Tensor, directions: Tensor, reach: int
-) -> Tensor:
-    features = end_features(reel, heights, seeds, directions, reach)
-    return fitted.end_head(features).masked_fill(surely_ends(features), 20.0)
+def _worthwhile(found: Iterator[Located]) -> Iterator[Located]:
+    yield (best := next(found))
+    yield from itertools.islice(found, _FEW - 1)
+    yield from itertools.takewhile(lambda one: one.scene.peak > _WORTHWHILE * best.scene.peak, found)
 
 
-def _plain_end(reel: Reel, cosines: Tensor, seeds: Tensor, directions: Tensor, reach: int) -> Tensor:
-    following = (seeds[:, None] + directions[:, None] * torch.arange(1, reach + 1)).clamp(0, len(reel.rows) - 1)
-    return torch.where(cosines[following] < _PLAIN_SHARE * cosines[seeds, None], 20.0, -20.0)
+def _describe(reel: Reel, found: Sequence[Located], cosines: np.ndarray, heights: np.ndarray) -> Windows:
+    pooled, columns = [], []
+    lengths: dict[tuple[int, int], int] = {}  # Of the earlier windows, by their two ends.
+    for video, first, end, (opening, closing, *_) in found:
+        pooled.append(reel.rows[first : end : -(-(end - first) // _POOLED_ROWS)].sum(0, dtype=torch.float32))
+        own, height, around = cosines[first:end], heights[first:end].mean(), heights[opening:closing]
+        standing = scene_of(reel, heights, opening, closing, float(around.max())).gaps(height)
+        if max(lengths.get((video, first), 0), lengths.get((video, end), 0)) >= _REMNANT * (end - first):
+            standing = min(standing, -1.0)
+        lengths[video, first] = lengths[video, end] = end - first
+        columns.append((own.max(), own.mean(), height, heights[first:end].max(), around.mean(), standing))
+    return Windows(F.normalize(torch.stack(pooled)), *torch.tensor(np.array(columns, dtype=np.float32)).T)
 
 
-def _summaries(reel: Reel, cosines: Tensor, windows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each window's unit mean embedding, and its highest and mean cosine."""
-    spans = windows.tolist()
-    pooled = [
-        reel.rows[first : end : -(-(end - first) // _POOLED_ROWS)].sum(0, dtype=torch.float32) for first, end in spans
-    ]
-    peak = torch.stack([cosines[first:end].max() for first, end in spans])
-    return F.normalize(torch.stack(pooled)), peak, torch.stack([cosines[first:end].mean() for first, end in spans])
+def _in_order(logits: Tensor, found: Sequence[Located]) -> Tensor:
+    """Within a scene the locator knows best: its first window there stands for the scene's best evidence."""
+    ranked, own = logits.clone(), logits.tolist()
+    for index, (_, _, _, scene) in enumerate(found[:CANDIDATES]):
+        inside = (at for at, one in enumerate(found[:CANDIDATES]) if scene.first <= one.first < scene.end)
+        if min(members := [index, *inside]) == index:
+            ranked[index] = max(own[at] for at in members)
+    return ranked
 
 
-def _below_the_best(logits: Tensor, heights: Tensor) -> Tensor:
+def _below_the_best(logits: Tensor, peaks: Tensor, standing: Tensor) -> Tensor:
     """The best window shows what a true match looks like here, so one that falls well short of it is unlikely.
 
-    A white car is a fair match for "a red car", but not beside a red one.
+    A white car is a fair match for "a red car", but not beside a red one. Nor is the road between two cars a car.
     """
-    best = logits.argmax()
-    ceiling = _RIVAL_SLOPE * (heights / heights[best].clamp(min=1e-3) - _RIVAL_SHARE)
+    best = logits[:CANDIDATES].argmax()
+    ceiling = _RIVAL_SLOPE * (peaks / peaks[best].clamp(min=1e-3) - _RIVAL_SHARE)
+    ceiling = ceiling.minimum(_STANDING_SLOPE * (standing - _STANDING)).clamp(max=float(logits[best]))
     ceiling[best] = torch.inf
     return logits.minimum(ceiling)
-
-
-def _join_touching(reel: Reel, windows: Tensor, logits: Tensor, peaks: Tensor) -> tuple[Tensor, Tensor]:
-    """Likely windows that touch, in one scene, and match about as well, are one event.
-
-    Returns the windows, and the index of each one's best part.
-    """
-    starts = windows[:, 0]
-    continues = (reel.cuts[starts, SCENE_CHANGE] < _CUT) & (starts != reel.offsets[reel.video[starts]])
-    spans, scores, heights = windows.tolist(), logits.tolist(), peaks.tolist()
-    joined: list[list[int]] = []
-    best: list[int] = []
-    for index in starts.argsort().tolist():
-        touches = bool(joined) and joined[-1][1] == spans[index][0] and continues[index]
-        if touches and min(scores[index], scores[best[-1]]) > 0 and abs(heights[index] - heights[best[-1]]) < _ALIKE:
-            joined[-1][1] = spans[index][1]
-            best[-1] = max(best[-1], index, key=scores.__getitem__)
-        else:
-            joined.append(spans[index])
-            best.append(index)
-    return torch.tensor(joined), torch.tensor(best)

@@ -1,6 +1,7 @@
 """The scorer that needs no training: a paired encoder and the untrained matcher."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from openvmr.encoders.paired import PairedEncoder
 from openvmr.formats.stores.features import FeatureStore
@@ -12,8 +13,11 @@ from openvmr.untrained.matcher import Matcher, load_matcher
 
 class UntrainedScorer:
     def __init__(self, encoder: PairedEncoder, stride: float | None = None) -> None:
-        self._encoder, self._matcher = encoder, load_matcher(encoder.name)
-        self.tracks = [FrameTrack(encoder, stride)]
+        self._encoder, self.tracks = encoder, [FrameTrack(encoder, stride)]
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return load_matcher(self._encoder)
 
     def check(self, store: FeatureStore) -> None:
         """Any stride will do, and the matcher refuses rows of the wrong width."""
@@ -28,15 +32,15 @@ class UntrainedScorer:
 class UntrainedSearcher:
     def __init__(self, encoder: PairedEncoder, matcher: Matcher, videos: Sequence[Footage]) -> None:
         self._encoder, self._matcher = encoder, matcher
-        self._reel = matcher.prepare([video.frames.rows for video in videos])
         self._timelines = [video.frames.timeline for video in videos]
+        self._prepared = matcher.prepare([v.frames.rows for v in videos], [one.step for one in self._timelines])
 
     def rank(self, queries: Sequence[Query], top: int) -> list[Ranking]:
         return [self._rank(query.only_words(), top) for query in queries]
 
     def _rank(self, sentence: str, top: int) -> Ranking:
-        match = self._matcher.match(self._reel, self._encoder.embed_sentences([sentence])[0], top)
-        scores = match.logits.clamp(0, 1) if match.presence is None else match.logits.double().sigmoid()
+        match = self._matcher.match(self._prepared, self._encoder.embed_sentences([sentence])[0], top)
+        scores = match.logits.double().sigmoid()
         windows = []
         for video, span, score in zip(match.video.tolist(), match.spans.tolist(), scores.tolist(), strict=True):
             start, end = self._timelines[video].span(*span)

@@ -107,7 +107,7 @@ def test_training_learns_what_the_encoder_cannot_see(make_planted, tmp_path):
     """The text tower knows each noun, but its vectors have nothing to do with the frames'."""
 
     class Blind:
-        name = "blind"
+        name, revision = "blind", "1"
 
         def embed_sentences(self, sentences):
             seeds = [torch.Generator().manual_seed(zlib.crc32(sentence.split()[1].encode())) for sentence in sentences]

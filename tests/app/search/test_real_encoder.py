@@ -111,8 +111,8 @@ def test_brief_and_returning_scenes_are_found_exactly(siglip, seed):
         shots.append(rng.choice([scene for scene in (1, 2, 3, 5) if scene != shots[-1]]))
     lengths = [rng.choice([2, 3, 6]) for _ in shots]
     rows = [frames[3 * scene + row % 3] for scene, length in zip(shots, lengths, strict=True) for row in range(length)]
-    edges, matcher = [0, *itertools.accumulate(lengths)], load_matcher(siglip.name)
-    reel = matcher.prepare([torch.stack(rows)])
+    edges, matcher = [0, *itertools.accumulate(lengths)], load_matcher(siglip)
+    reel = matcher.prepare([torch.stack(rows)], [2.0])
     for scene, query in {1: "a cup of coffee", 2: "a rocket", 3: "a cat", 5: "galaxies"}.items():
         match = matcher.match(reel, siglip.embed_sentences([query])[0], 10)
         expected = [edges[place : place + 2] for place, shot in enumerate(shots) if shot == scene]

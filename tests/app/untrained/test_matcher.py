@@ -11,9 +11,9 @@ import openvmr
 from openvmr.common.errors import OpenVMRError
 from openvmr.formats.stores.features import StoreWriter
 from openvmr.untrained.calibration import SHIPPED, Calibration
-from openvmr.untrained.fitting import fit
 from openvmr.untrained.matcher import Matcher, load_matcher
-from openvmr.untrained.reel import Reel
+from openvmr.untrained.reel import variety
+from tests.app.conftest import COLOUR_CALIBRATION
 
 
 @pytest.mark.parametrize("calibrated", [False, True])
@@ -22,9 +22,11 @@ def test_windows_lie_in_their_videos_apart_and_in_order(seed, calibrated):
     rng, generator = random.Random(seed), torch.Generator().manual_seed(seed)
     lengths = [rng.choice([1, 2, 7, 40, 700]) for _ in range(rng.randint(1, 5))]
     videos = [torch.randn(length, 768, generator=generator).cumsum(0) for length in lengths]
-    matcher = Matcher(Calibration.load(SHIPPED) if calibrated else None)
+    matcher = Matcher(
+        F.normalize(torch.randn(64, 768, generator=generator)), Calibration.load(SHIPPED) if calibrated else None
+    )
     query, top_k = F.normalize(torch.randn(768, generator=generator), dim=0), rng.choice([1, 5, 50])
-    match = matcher.match(matcher.prepare(videos), query, top_k)
+    match = matcher.match(matcher.prepare(videos, [2.0] * len(videos)), query, top_k)
     assert 1 <= len(match.spans) <= top_k
     assert match.logits.isfinite().all()
     assert (match.logits.diff() <= 0).all()
@@ -38,19 +40,19 @@ def test_windows_lie_in_their_videos_apart_and_in_order(seed, calibrated):
 
 def test_a_fixed_camera_is_few_scenes_however_long_it_runs():
     scenes = F.normalize(torch.randn(100, 256, generator=torch.Generator().manual_seed(0)))
-    assert Reel.of([scenes[:2].repeat_interleave(10_000, 0)], 0.5).variety == pytest.approx(2, rel=0.1)
-    assert Reel.of([scenes.repeat_interleave(5, 0)], 0.5).variety == pytest.approx(100, rel=0.1)
+    assert variety(scenes[:2].repeat_interleave(10_000, 0), 0.5) == pytest.approx(2, rel=0.1)
+    assert variety(scenes.repeat_interleave(5, 0), 0.5) == pytest.approx(100, rel=0.1)
 
 
 def test_footage_that_repeats_is_not_mistaken_for_one_scene():
     scenes = F.normalize(torch.randn(8, 256, generator=torch.Generator().manual_seed(0)))
-    assert Reel.of([scenes.repeat(8192, 1)], 0.5).variety == pytest.approx(8, rel=0.1)
+    assert variety(scenes.repeat(8192, 1), 0.5) == pytest.approx(8, rel=0.1)
 
 
 def test_rows_of_another_width_are_refused():
-    matcher = Matcher(None)
+    matcher = Matcher(torch.eye(8))
     with pytest.raises(OpenVMRError, match="16 channels, but the encoder gives 8"):
-        matcher.match(matcher.prepare([torch.ones(3, 16)]), torch.ones(8), 1)
+        matcher.prepare([torch.ones(3, 16)], [2.0])
 
 
 def test_a_damaged_calibration_is_named(tmp_path):
@@ -59,10 +61,30 @@ def test_a_damaged_calibration_is_named(tmp_path):
         Calibration.load(tmp_path / "cut")
 
 
+def test_a_calibration_of_version_1_weighs_a_window_as_it_did(tmp_path):
+    matcher = Matcher(torch.eye(7)[6:].repeat(2, 1), Calibration.load(COLOUR_CALIBRATION))
+    rows = F.normalize(torch.eye(7)[[0, 0, 1, 1, 1, 0, 0]] + 0.75 * torch.eye(7)[2])
+    match = matcher.match(matcher.prepare([rows], [2.0]), torch.eye(7)[1], 1)
+    assert match.spans.tolist() == [[2, 5]] and float(match.presence) == pytest.approx(10 * 0.8 - 5, abs=0.01)
+    matcher.calibration.save(tmp_path / "again", "colours")
+    torch.testing.assert_close(Calibration.load(tmp_path / "again").state_dict(), matcher.calibration.state_dict())
+
+
+def test_asking_for_more_windows_does_not_change_the_decision():
+    generator = torch.Generator().manual_seed(0)
+    matcher = Matcher(F.normalize(torch.randn(64, 768, generator=generator)), Calibration.load(SHIPPED))
+    prepared = matcher.prepare([torch.randn(300, 768, generator=generator)], [2.0])
+    for query in F.normalize(torch.randn(10, 768, generator=generator)):
+        few, many = (matcher.match(prepared, query, top) for top in (1, 40))
+        assert few.spans[0].tolist() == many.spans[0].tolist() and float(few.presence) == pytest.approx(
+            float(many.presence), abs=1e-3
+        )
+
+
 class Topics:
     """Frames and sentences of a topic share a direction. A sentence's last word is its topic's number."""
 
-    name = "topics"
+    name, revision = "topics", "1"
 
     def __init__(self):
         self.generator = torch.Generator().manual_seed(0)
@@ -72,7 +94,9 @@ class Topics:
         return F.normalize(self.topics[topic] + 0.5 * torch.randn(count, 128, generator=self.generator))
 
     def embed_sentences(self, sentences):
-        (sentence,) = sentences
+        return torch.cat([self.embed(sentence) for sentence in sentences])
+
+    def embed(self, sentence):
         if sentence.startswith("topic"):
             return self.around(int(sentence.split()[-1]), 1)
         return F.normalize(torch.randn(1, 128, generator=self.generator))
@@ -88,14 +112,13 @@ def annotate(folder, encoder, topics):
     return "--annotations", folder / "rows.jsonl", "--features", folder / "store"
 
 
-def test_calibrating_gives_another_encoder_a_probability(tmp_path, command, monkeypatch):
-    monkeypatch.setattr(fit, "_SCENES", (1000, 1000))
+def test_calibrating_gives_another_encoder_a_probability(tmp_path, command):
     openvmr.register_encoder(encoder := Topics())
-    assert load_matcher("topics").calibration is None
+    assert load_matcher(encoder).calibration is None
     assert command("calibrate", *annotate(tmp_path, encoder, 40))[0] == 0
 
-    matcher = load_matcher("topics")
-    reel = matcher.prepare([torch.cat([encoder.around(topic, 4) for topic in range(40, 50)])])
+    matcher = load_matcher(encoder)
+    reel = matcher.prepare([torch.cat([encoder.around(topic, 4) for topic in range(40, 50)])], [2.0])
     for topic in range(40, 60):
         match = matcher.match(reel, encoder.around(topic, 1)[0], 1)
         assert (match.presence > 0) == (topic < 50)

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from openvmr.common.errors import OpenVMRError
+from openvmr.formats.checkpoints import read_tensors
 from openvmr.grounding.networks.base import UNTRAINED, ModelSpec, Proposals, Shortlister
 from openvmr.grounding.networks.default import QUALITY_WIDTH, DefaultNetwork, DefaultSettings, QualityHead
+from openvmr.grounding.networks.prior.matcher import Matcher
 from openvmr.grounding.queries import Queries, Text
 from openvmr.grounding.videos import Clips
-from openvmr.untrained.calibration import Calibration
-from openvmr.untrained.matcher import Matcher, load_matcher
+from openvmr.untrained.calibration import find_calibration
 from openvmr_ext import temporal_iou
 
 UNTRAINED_FILE = "untrained.safetensors"
@@ -115,12 +116,12 @@ class PairedNetwork(DefaultNetwork):
         return shortlist
 
     def save(self, folder: Path) -> None:
-        if self.matcher.calibration:
-            self.matcher.calibration.save(folder / UNTRAINED_FILE, self.spec.encoder or "")
+        self.matcher.save(folder / UNTRAINED_FILE)
 
     def load(self, folder: Path | None, inherits_presence: bool = False) -> None:
         if folder is None:
-            self.matcher = load_matcher(self.spec.encoder or "")
+            file = find_calibration(self.spec.encoder or "")
+            self.matcher = Matcher(file if file and read_tensors(file)[1].get("version") == "1" else None)
         else:
-            self.matcher = Matcher(Calibration.load(folder / UNTRAINED_FILE) if inherits_presence else None)
+            self.matcher = Matcher(folder / UNTRAINED_FILE if inherits_presence else None)
         self.inherits_presence = self.matcher.calibration is not None

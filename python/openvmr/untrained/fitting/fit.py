@@ -1,15 +1,15 @@
-"""Fit the untrained search to an encoder: its usual embeddings, where moments end, and when to say "not here"."""
+"""Fit the untrained search to an encoder: its usual embeddings, and when to say "not here"."""
 
-import logging
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
-from tqdm import tqdm, trange
+from tqdm import tqdm
 
 from openvmr.common.errors import OpenVMRError
 from openvmr.encoders.paired import PairedEncoder, load_encoder
@@ -18,30 +18,32 @@ from openvmr.formats.outputs import check_output
 from openvmr.formats.stores.features import FeatureStore
 from openvmr.indexing.cache import calibration_path
 from openvmr.untrained.calibration import PEAK, Calibration, Cloud
-from openvmr.untrained.fitting.practice import (
-    Clip,
-    captioned_clips,
-    edited_scene,
-    montage_scene,
-    nonsense,
-    questions,
-    uncut_scene,
-)
+from openvmr.untrained.fitting.practice import Clip, Recording, nonsense, questions, read_recordings
 from openvmr.untrained.fitting.things import THINGS
-from openvmr.untrained.growth import end_features
-from openvmr.untrained.matcher import Matcher
-from openvmr.untrained.reel import Reel
+from openvmr.untrained.matcher import CANDIDATES, Matcher, Prepared
+from openvmr.untrained.reference import reference_sentences
 from openvmr_ext import temporal_iou
 
-logger = logging.getLogger(__name__)
-
 FEWEST_CLIPS = 20
-_SCENES, _SCENES_PER_CLIP = (6_000, 60_000), 120  # The fewest and the most.
-_UNCUT_SHARE, _MONTAGE_SHARE = 0.22, 0.12
-_REELS = {1: 2000, 2: 300, 4: 200, 8: 200, 16: 80, 40: 70, 100: 25, 250: 8}  # Clips in a reel: how many such reels.
-_WINDOWS = 10
+_REELS = {1: 1200, 2: 100, 4: 60, 8: 60, 16: 25, 40: 20, 100: 8, 250: 3}  # Clips in a reel: how many such reels.
+_MOST_MOMENTS = 2500  # Of the videos as they are.
+_FOLDS = 5
+_RIDGE = 3.0  # Added to each variance, in mean variances, before `link` divides by it.
+_SAME_SENTENCE = 0.5  # The cosine, about the mean caption, from which another video's sentence may be true here too.
+_DRAWS = 16
+_RANKING_WEIGHT, _DECAY = 0.5, 1e-4
+_BATCH = 64
 
 Embeddings = Mapping[str, Tensor]
+
+
+class _Question(NamedTuple):
+    """A sentence that was written for `clip`, asked of some footage. `spans` (G, 2) is empty if it is absent."""
+
+    footage: Prepared
+    sentence: str
+    clip: Clip
+    spans: Tensor
 
 
 def calibrate(
@@ -63,27 +65,28 @@ def calibrate(
     rows = read_annotations(annotations, duration_of=store.duration)
     store.check([row.vid for row in rows])
     path = Path(out) if out else calibration_path(encoder.name)
-    fit_calibration(captioned_clips(rows, store), encoder, seed).save(path, encoder.name)
+    fit_calibration(*read_recordings(rows, store), encoder, seed).save(path, encoder.name)
     return path
 
 
-def fit_calibration(clips: Sequence[Clip], encoder: PairedEncoder, seed: int = 0) -> Calibration:
+def fit_calibration(
+    recordings: Sequence[Recording], clips: Sequence[Clip], encoder: PairedEncoder, seed: int = 0
+) -> Calibration:
     if len(clips) < FEWEST_CLIPS:
         raise OpenVMRError(f"calibration needs at least {FEWEST_CLIPS} different annotated moments, not {len(clips)}")
     rng = random.Random(seed)
     noise = nonsense(rng, min(200, len(clips)))
     sentences = sorted({text for clip in clips for text in clip.captions + clip.keywords} | {*noise, *THINGS})
-    text = {
-        sentence: encoder.embed_sentences([sentence])[0]
-        for sentence in tqdm(sentences, "Embedding sentences", disable=None)
-    }
+    text: dict[str, Tensor] = {}
+    for first in tqdm(range(0, len(sentences), _BATCH), "Embedding sentences", disable=None):
+        text.update(zip(batch := sentences[first : first + _BATCH], encoder.embed_sentences(batch), strict=True))
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
         calibration = Calibration(torch.stack([text[thing] for thing in THINGS]))
-        _fit_statistics(calibration, clips, text, noise)
-        _fit_ends(calibration, clips, text, rng)
-        logger.info("Fitting the probability")
-        _fit_matches(calibration, clips, text, noise, rng)
+    _fit_statistics(calibration, clips, text, noise)
+    matcher = Matcher(reference_sentences(encoder), calibration)
+    asked = (*_of_recordings(matcher, recordings, text, rng), *_of_reels(matcher, clips, noise, rng))
+    _fit_head(calibration.match_head, _answers(matcher, calibration, asked, clips, text))
+    calibration.link = _link(calibration, clips, text)
     return calibration.requires_grad_(False)
 
 
@@ -110,73 +113,84 @@ def _fit_cloud(cloud: Cloud, members: Tensor) -> None:
     cloud.axes.copy_((directions * variances.clamp(min=0).sqrt())[:, -cloud.axes.shape[1] :])
 
 
-def _fit_ends(calibration: Calibration, clips: Sequence[Clip], text: Embeddings, rng: random.Random) -> None:
-    scenes = min(max(_SCENES_PER_CLIP * len(clips), _SCENES[0]), _SCENES[1])
-    examples = [
-        _end_examples(calibration, clips, text, rng) for _ in trange(scenes, desc="Making scenes", disable=None)
-    ]
-    features, ends = (torch.cat(part) for part in zip(*examples, strict=True))
-    centre, spread = features.mean(0), features.std(0).clamp(min=1e-3)
-    features, steps = (features - centre) / spread, scenes // 3
-    optimizer = torch.optim.AdamW(calibration.end_head.parameters(), weight_decay=0.1)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps)
-    for batch in tqdm(torch.randint(len(ends), (steps, 512)), "Fitting where moments end", disable=None):
-        optimizer.zero_grad()
-        F.binary_cross_entropy_with_logits(calibration.end_head(features[batch]), ends[batch]).backward()
-        optimizer.step()
-        schedule.step()
-    _absorb(calibration.end_head[0], centre, spread)
+def _link(calibration: Calibration, clips: Sequence[Clip], text: Embeddings) -> Tensor:
+    """The main part of a ridge regression between captions and how their moments look, damped on both sides."""
+    pairs = [(clip.look, text[caption]) for clip in clips for caption in clip.captions]
+    looks, captions = (torch.stack(side) - torch.stack(side).mean(0) for side in zip(*pairs, strict=True))
+
+    def damped(centred: Tensor) -> Tensor:
+        spread = centred.T @ centred
+        spread = spread / spread.diagonal().mean().clamp(min=1e-12)
+        return torch.linalg.solve(spread + _RIDGE * torch.eye(len(spread)), centred.T)
+
+    left, strengths, right = torch.linalg.svd(damped(looks) @ damped(captions).T)
+    rank = calibration.link.shape[2]
+    return torch.stack([(left * strengths / strengths[0].clamp(min=1e-12))[:, :rank], right.T[:, :rank]])
 
 
-def _absorb(layer: nn.Module, centre: Tensor, spread: Tensor) -> None:
-    """Make a linear layer that was fitted on standardised features take them raw."""
-    weight, bias = layer.get_parameter("weight").data, layer.get_parameter("bias").data
-    weight /= spread
-    bias -= weight @ centre
+def _of_recordings(
+    matcher: Matcher, recordings: Sequence[Recording], text: Embeddings, rng: random.Random
+) -> Iterator[_Question]:
+    """Each video's own sentences, and as many from other videos that say something else."""
+    moments = [moment for recording in recordings for moment in recording.moments]
+    usual = torch.stack([text[sentence] for sentence, _, _ in moments]).mean(0)
+    for recording in recordings:
+        if rng.random() * len(moments) > _MOST_MOMENTS:
+            continue
+        footage = matcher.prepare([recording.rows], [recording.step])
+        own = F.normalize(torch.stack([text[sentence] for sentence, _, _ in recording.moments]) - usual)
+        clips = {id(clip) for _, _, clip in recording.moments}
+        for sentence, spans, clip in recording.moments:
+            for other, _, source in rng.choices(moments, k=_DRAWS):
+                if id(source) not in clips and (own @ F.normalize(text[other] - usual, dim=0)).max() < _SAME_SENTENCE:
+                    yield _Question(footage, sentence, clip, spans)
+                    yield _Question(footage, other, source, torch.zeros(0, 2))
+                    break
 
 
-def _end_examples(
-    calibration: Calibration, clips: Sequence[Clip], text: Embeddings, rng: random.Random
-) -> tuple[Tensor, Tensor]:
-    """The features of each step from a moment's best row to its two ends, and which steps are the ends."""
-    clip = rng.choice(clips)
-    query = text[rng.choice(clip.keywords if clip.keywords and rng.random() < 0.15 else clip.captions)]
-    kind = rng.random()
-    if kind < _UNCUT_SHARE:
-        scene = uncut_scene(clip, query, calibration, clips, rng)
-    elif kind < _UNCUT_SHARE + _MONTAGE_SHARE:
-        scene = montage_scene(clip, query, clips, rng)
-    else:
-        scene = edited_scene(clip, clips, rng)
-    heights = calibration.heights(scene.rows @ query, query)
-    first, end = scene.span
-    seed = first + int(heights[first:end].argmax())
-    extent = torch.tensor([[seed - first], [end - 1 - seed]])
-    room = torch.tensor([[seed], [len(heights) - 1 - seed]])
-    overrun = torch.tensor(scene.margins)[:, None].clamp(max=3)  # A walk that missed the end should stop at once.
-    steps = torch.arange(int((extent + overrun).max()))
-    reel = Reel.of([scene.rows], calibration.usual_distance)
-    features = end_features(reel, heights, torch.tensor([seed, seed]), torch.tensor([-1, 1]), len(steps))
-    walked = steps < room.minimum(extent + overrun)
-    return features[walked], (steps >= extent)[walked].float()
+def _of_reels(matcher: Matcher, clips: Sequence[Clip], noise: Sequence[str], rng: random.Random) -> Iterator[_Question]:
+    """Moments joined end to end show how chance grows with the footage, and bring short queries and nonsense."""
+    for size, reels in _REELS.items():
+        for _ in range(min(reels, 4 * len(clips) // size) if size <= 0.75 * len(clips) else 0):
+            shuffled = rng.sample(clips, len(clips))
+            shown, others = shuffled[:size], shuffled[size:]
+            footage = matcher.prepare([torch.cat([clip.rows for clip in shown])], [shown[0].step])
+            edges = torch.tensor([0, *(len(clip.rows) for clip in shown)]).cumsum(0).float()
+            for sentence, clip, index in questions(shown, others, noise, rng, size):
+                yield _Question(
+                    footage, sentence, clip, torch.zeros(0, 2) if index is None else edges[None, index : index + 2]
+                )
 
 
-def _fit_matches(
-    calibration: Calibration, clips: Sequence[Clip], text: Embeddings, noise: Sequence[str], rng: random.Random
-) -> None:
-    """One linear head both ranks a reel's windows and, by its best logit, says whether the sentence is there."""
+def _answers(
+    matcher: Matcher, calibration: Calibration, asked: Sequence[_Question], clips: Sequence[Clip], text: Embeddings
+) -> list[tuple[Tensor, Tensor, bool]]:
+    """For each question: its windows' evidence, which of them are right, and whether it is present at all.
+
+    A sentence meets a `link` that never saw its recording, as users' sentences will.
+    """
     nn.init.zeros_(calibration.match_head.weight)
-    nn.init.constant_(calibration.match_head.bias, -10)  # Until it is fitted, no window counts as likely.
     calibration.match_head.weight.data[0, PEAK] = 1
-    examples = _match_examples(Matcher(calibration), clips, text, noise, rng)
-    evidence = pad_sequence([example[0] for example in examples], batch_first=True, padding_value=torch.nan)
-    right = pad_sequence([example[1] for example in examples], batch_first=True)
-    present = torch.tensor([float(example[2]) for example in examples])
-    real, found = ~evidence[..., 0].isnan(), right.any(1)
-    centre, spread = evidence[real].mean(0), evidence[real].std(0).clamp(min=1e-3)
-    standard = ((evidence - centre) / spread).nan_to_num()
+    others = ([clip for clip in clips if clip.recording % _FOLDS != fold] for fold in range(_FOLDS))
+    links = [_link(calibration, some, text) if some else torch.zeros_like(calibration.link) for some in others]
+    answers = []
+    for footage, sentence, clip, spans in tqdm(asked, "Practising", disable=None):
+        calibration.link = links[clip.recording % _FOLDS]
+        match = matcher.match(footage, text[sentence], CANDIDATES)
+        answers.append(
+            (match.evidence, (temporal_iou(match.spans.float(), spans.float()) >= 0.5).any(1), len(spans) > 0)
+        )
+    return answers
 
-    head, sharpness = calibration.match_head, torch.ones((), requires_grad=True)
+
+def _fit_head(head: nn.Linear, answers: Sequence[tuple[Tensor, Tensor, bool]]) -> None:
+    """One linear head both ranks the windows and, by its best logit, says whether the sentence is there."""
+    evidences, rights, presents = zip(*answers, strict=True)
+    evidence = pad_sequence(list(evidences), batch_first=True, padding_value=torch.nan)
+    right, present = pad_sequence(list(rights), batch_first=True), torch.tensor(presents).float()
+    real, found = ~evidence[..., PEAK].isnan(), right.any(1)
+    centre, spread = evidence[real].mean(0), evidence[real].std(0).clamp(min=1e-3)
+    standard, sharpness = ((evidence - centre) / spread).nan_to_num(), torch.ones((), requires_grad=True)
     nn.init.zeros_(head.bias)
     optimizer = torch.optim.LBFGS([*head.parameters(), sharpness], max_iter=200, line_search_fn="strong_wolfe")
 
@@ -185,29 +199,11 @@ def _fit_matches(
         logits = head(standard)[..., 0]
         deciding = F.binary_cross_entropy_with_logits(logits.masked_fill(~real, -1e4).amax(1), present)
         choice = (sharpness * logits).masked_fill(~real, -1e4)[found].log_softmax(1)
-        ranking = -choice.masked_fill(~right[found], -1e4).logsumexp(1).mean()
-        total = deciding + 0.5 * ranking + 1e-4 * head.weight.square().sum()
+        ranking = -choice.masked_fill(~right[found], -1e4).logsumexp(1).sum() / max(len(choice), 1)
+        total = deciding + _RANKING_WEIGHT * ranking + _DECAY * head.weight.square().sum()
         total.backward()
         return total.detach()
 
     optimizer.step(loss)
-    _absorb(head, centre, spread)
-
-
-def _match_examples(
-    matcher: Matcher, clips: Sequence[Clip], text: Embeddings, noise: Sequence[str], rng: random.Random
-) -> list[tuple[Tensor, Tensor, bool]]:
-    """For each query: its windows' evidence, which of them are right, and whether it is present at all."""
-    examples = []
-    for size, reels in _REELS.items():
-        for _ in range(min(reels, 8 * len(clips) // size) if size <= 0.75 * len(clips) else 0):
-            shuffled = rng.sample(clips, len(clips))
-            shown, others = shuffled[:size], shuffled[size:]
-            reel = matcher.prepare([torch.cat([clip.rows for clip in shown])])
-            edges = torch.tensor([0, *(len(clip.rows) for clip in shown)]).cumsum(0).float()
-            for query, index in questions(shown, others, noise, rng, max(2, size)):
-                match = matcher.match(reel, text[query], _WINDOWS)
-                truth = torch.zeros(2) if index is None else edges[index : index + 2]
-                right = temporal_iou(match.spans.float(), truth[None])[:, 0] >= 0.5
-                examples.append((match.evidence, right, index is not None))
-    return examples
+    head.weight.data /= spread  # From here on it takes the evidence raw.
+    head.bias.data -= head.weight.data @ centre

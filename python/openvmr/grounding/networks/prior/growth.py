@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from openvmr.untrained.reel import CUT_FEATURES, Reel
+from openvmr.grounding.networks.prior.reel import CUT_FEATURES, Reel
 from openvmr_ext import temporal_nms
 
 #: From seeds (S,), directions (S,) of +1 or -1, and a reach R, to (S, R) logits: that the moment which holds the seed
