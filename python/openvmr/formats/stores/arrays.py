@@ -118,10 +118,10 @@ class ArraySource:
     def place(self, key: str) -> str:
         return str(self._files[key]) if self._hdf5 is None else f"{self.path}, key {key!r}"
 
-    def read(self, key: str) -> np.ndarray:
-        """The array as finite float32, in whatever shape it has."""
+    def read(self, key: str, rows: slice | None = None) -> np.ndarray:
+        """The array as finite float32, in whatever shape it has, or some `rows` of one that has been checked."""
         try:
-            stored = self._load(key)
+            stored = self._load(key) if rows is None else self._load_rows(key, rows)
         except OpenVMRError:
             raise
         except Exception as error:  # NumPy, zipfile, h5py and torch each have their own errors for a damaged file.
@@ -135,12 +135,23 @@ class ArraySource:
             raise OpenVMRError(f"{self.place(key)} holds values that are not finite.")
         return array
 
+    def _dataset(self, key: str) -> Any:
+        node = self._hdf5[key]
+        return node if hasattr(node, "shape") else node[self._choose(key, list(node))]
+
+    def _load_rows(self, key: str, rows: slice) -> np.ndarray:
+        """Only HDF5 and .npy can be read in part. The copy lets the rest go."""
+        if self._hdf5 is not None:
+            return self._dataset(key)[rows]
+        with self._files[key].open("rb") as file:
+            plain = file.peek().startswith(npy.MAGIC_PREFIX)
+        return np.array((npy.open_memmap(self._files[key], "r") if plain else self._load(key))[rows])
+
     def _load(self, key: str) -> np.ndarray:
         if self._hdf5 is not None:
             from openvmr.formats.stores import hdf5
 
-            node = self._hdf5[key]
-            dataset = node if hasattr(node, "shape") else node[self._choose(key, list(node))]
+            dataset = self._dataset(key)
             _check_declared(dataset.shape, dataset.dtype)
             hdf5.check_written(dataset)
             return dataset[...]

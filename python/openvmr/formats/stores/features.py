@@ -151,7 +151,11 @@ class FeatureStore:
 
     def __getitem__(self, vid: str) -> np.ndarray:
         """(T, D) float32."""
-        parts = [source.read(_resolve(source, [vid], source.ids.find, "videos")[0]) for source in self._sources]
+        return self.read(vid)
+
+    def read(self, vid: str, span: slice | None = None) -> np.ndarray:
+        """All of a video's rows, or a `span` of those of a video that `check` has passed."""
+        parts = [source.read(_resolve(source, [vid], source.ids.find, "videos")[0], span) for source in self._sources]
         rows = min(len(part) for part in parts)
         return parts[0] if len(parts) == 1 else np.concatenate([part[:rows] for part in parts], axis=1)
 

@@ -19,7 +19,7 @@ from openvmr.formats.datasets import load_splits, one_spelling
 from openvmr.formats.stores.features import FeatureStore, TextStore, as_store
 from openvmr.formats.stores.word_vectors import read_word_vectors
 from openvmr.formats.text import numbered_lines, read_text
-from openvmr.grounding.fitting import examples
+from openvmr.grounding.fitting import examples, pieces
 from openvmr.grounding.fitting.examples import Split
 from openvmr.grounding.fitting.familiarity import count_token_pairs, fit_familiarity
 from openvmr.grounding.fitting.presence import calibrate_presence
@@ -92,6 +92,13 @@ def train(
         splits = [[dataclasses.replace(row, vid=spelt[row.vid]) for row in rows] for rows in splits]
         train_rows, val_rows = _labelled(splits, timelines, chosen.seed)
         text_store = TextStore(text_features) if text_features else None
+        resampled = start.spec.rows if start else 0 if zero_shot else chosen.rows or _USUAL_ROWS[1]
+        resampled *= not getattr(NETWORKS[name], "studies", False)  # Such a network reads long videos in its own way.
+        if resampled and (seconds := pieces.piece_seconds(train_rows, timelines, resampled)):
+            seconds = start.spec.longest if start else seconds  # A fine-tuned model searches as the first did.
+            (train_rows, val_rows), store, timelines = pieces.in_pieces(
+                [train_rows, val_rows], store, timelines, seconds
+            )
         if start:
             source = start.text_source(text_store)
         elif zero_shot:
