@@ -5,7 +5,8 @@ from pathlib import Path
 from openvmr.common.ids import video_ids
 from openvmr.common.paths import Paths, as_paths
 from openvmr.encoders.paired import load_encoder
-from openvmr.formats.stores.features import StoreWriter
+from openvmr.formats.stores.features import Occupied, StoreWriter
+from openvmr.indexing.cache import sample_hash
 from openvmr.indexing.frames import FrameTrack
 from openvmr.indexing.indexer import readable
 from openvmr.video.files import Skipped, list_videos, my_share
@@ -23,12 +24,19 @@ def index(
 def extract(
     path: str | Path, out: str | Path, *, encoder: str | None = None, stride: float | None = None, device: str = "auto"
 ) -> tuple[list[Path], list[Skipped]]:
-    """As `index`, and write the embeddings to the feature store `out`. A video's id is its path within `path`."""
+    """As `index`, and write the embeddings to the feature store `out`. A video's id is its path within `path`.
+
+    A video whose id the store already uses for another is skipped.
+    """
     videos, skipped = list_videos([path])
     frames, ids, written = FrameTrack(load_encoder(encoder, device), stride), video_ids(videos, [Path(path)]), []
     store = StoreWriter(Path(out).expanduser(), stride=frames.stride, encoder=frames.encoder.name)
     for video in readable(my_share(videos), frames, skipped):
-        store.add(ids[video.video], video.frames.rows.numpy(), video.duration)
-        written.append(video.video)
+        try:
+            store.add(ids[video.video], video.frames.rows.numpy(), video.duration, sample_hash(video.video, 16))
+        except Occupied as error:
+            skipped.append(Skipped(video.video, str(error)))
+        else:
+            written.append(video.video)
     store.finish()
     return written, skipped

@@ -5,8 +5,10 @@ import json
 import os
 import shutil
 import zlib
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -15,20 +17,41 @@ from safetensors.numpy import save
 from openvmr.common.atomic import atomic_write
 from openvmr.common.cache import cache_folder, private_folder
 from openvmr.common.errors import OpenVMRError
+from openvmr.video.files import Unread, stamp
 from openvmr.video.reader import UnreadableVideo
 
-VERSION = 1
+VERSION = 2
+LOST, ANY_PICTURE, _UNMARKED = 0, 1, 2  # Marks that are no picture's hash.
 _PROBE_BYTES = 1 << 16
+_MOST_RELATED = 16
 
 
 @dataclass(frozen=True)
 class Description:
-    """What a file of embeddings was made from. `duration` is in seconds."""
+    """What a file of embeddings was made from. `duration` is in seconds.
+
+    Attributes:
+        size, digest: the video's bytes, and their SHA-256.
+        at_rest: whether it stayed the same while it was read.
+        beyond: what it has or lacks past its last row.
+    """
 
     video: str
     encoder: str
     stride: float
     duration: float
+    size: int = field(default=0, compare=False)
+    digest: str = field(default="", compare=False)
+    at_rest: bool = field(default=False, compare=False)
+    beyond: Sequence[Unread] = field(default=(), compare=False)
+
+
+class Stored(NamedTuple):
+    """Each row's mark is a hash of its picture, or `LOST` if that could not be read."""
+
+    rows: np.ndarray
+    about: Description
+    marks: np.ndarray
 
 
 class Unwritable(OpenVMRError):
@@ -51,14 +74,25 @@ def calibration_path(encoder: str) -> Path:
 def entry_path(video: Path, encoder: str, revision: str, stride: float) -> Path:
     """Where the embeddings of this file belong.
 
-    The name follows the file's size, its modification time and samples of its bytes rather than its path, so a moved
-    or renamed video keeps its index and a changed one does not.
+    The name changes whenever the file does, and no two files share one. Its three parts follow the file's first
+    bytes, its path and its state, so that `related_entries` finds the work done before it moved or grew.
     """
     try:
-        key = json.dumps([VERSION, encoder, revision, stride, video.stat().st_mtime_ns, sample_hash(video, probes=5)])
+        with video.open("rb") as file:
+            parts = file.read(_PROBE_BYTES), os.fsencode(video.resolve()), repr(stamp(video)).encode()
     except OSError as error:
         raise UnreadableVideo(video, error.strerror or str(error)) from error
-    return index_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
+    settings = json.dumps([VERSION, encoder, revision, stride]).encode()
+    return (
+        index_folder() / f"{'-'.join(hashlib.sha256(settings + part).hexdigest()[:16] for part in parts)}.safetensors"
+    )
+
+
+def related_entries(entry: Path) -> list[Path]:
+    """The latest few that were made with the same settings, from a file that began alike or lay in the same place."""
+    start, place, _ = entry.stem.split("-")
+    stamps = {path: stamp(path) for pattern in (f"{start}-*", f"*-{place}-*") for path in entry.parent.glob(pattern)}
+    return sorted(stamps, key=lambda path: (place in path.name, (stamps[path] or (0, 0, 0))[2]))[-_MOST_RELATED:]
 
 
 def sample_hash(path: Path, probes: int) -> str:
@@ -72,26 +106,30 @@ def sample_hash(path: Path, probes: int) -> str:
     return digest.hexdigest()[:32]
 
 
-def write_rows(path: Path, rows: np.ndarray, about: Description) -> None:
-    text = json.dumps(asdict(about))
+def write_rows(path: Path, rows: np.ndarray, about: Description, marks: np.ndarray | None = None) -> None:
+    text, arrays = json.dumps(asdict(about)), {"rows": rows} | ({} if marks is None else {"marks": marks})
     try:
         with atomic_write(path) as partial:
             partial.touch(0o600)
-            partial.write_bytes(save({"rows": rows}, {"about": text, "checksum": _checksum(rows, text)}))
+            partial.write_bytes(save(arrays, {"about": text, "checksum": _checksum(VERSION, arrays, text)}))
     except OSError as error:
         raise Unwritable(error) from error
 
 
-def read_rows(path: Path) -> tuple[np.ndarray, Description] | None:
-    """What `write_rows` wrote, or None if it is absent or damaged."""
+def read_rows(path: Path) -> Stored | None:
+    """What `write_rows` wrote, at this version or an earlier one, or None if it is absent or damaged."""
     try:
         with safe_open(path, "np") as file:
-            rows, metadata = file.get_tensor("rows"), file.metadata() or {}
+            arrays = {name: file.get_tensor(name) for name in {"rows", *file.keys()}}
+            metadata = file.metadata() or {}
     except (OSError, SafetensorError):
         return None
-    if metadata.get("checksum") != _checksum(rows, metadata.get("about", "")):
+    checksum = metadata.get("checksum", "")
+    if checksum != _checksum(1 if checksum.startswith("1:") else VERSION, arrays, metadata.get("about", "")):
         return None
-    return rows, Description(**json.loads(metadata["about"]))
+    about, rows = json.loads(metadata["about"]), arrays["rows"]
+    about["beyond"] = [Unread(**lost) for lost in about.get("beyond", ())]
+    return Stored(rows, Description(**about), arrays.get("marks", np.full(len(rows), _UNMARKED)))
 
 
 def list_entries() -> list[tuple[Description, int]]:
@@ -109,5 +147,8 @@ def clear_index() -> int:
     return size
 
 
-def _checksum(rows: np.ndarray, about: str) -> str:
-    return f"{VERSION}:{rows.dtype}{rows.shape}:{zlib.crc32(rows.tobytes(), zlib.crc32(about.encode()))}"
+def _checksum(version: int, arrays: dict[str, np.ndarray], about: str) -> str:
+    crc = zlib.crc32(about.encode())
+    for name in sorted(arrays):
+        crc = zlib.crc32(arrays[name].tobytes(), crc)
+    return f"{version}:{arrays['rows'].dtype}{arrays['rows'].shape}:{crc}"

@@ -1,35 +1,60 @@
 """The index of some files and folders, kept up with videos as they come, change and go."""
 
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 from openvmr.indexing.indexer import index_videos
 from openvmr.indexing.progress import Progress
 from openvmr.indexing.tracks import IndexedVideo, TrackMaker
-from openvmr.video.files import Skipped, list_videos, stamp
+from openvmr.video.files import Skipped, Stamp, has_grown, list_videos, stamp
 
 
 class FreshIndex:
-    """`results` holds what is known so far of `total` files, and `changes` counts how often it has changed."""
+    """`results` holds what is known so far of `total` files, and `changes` counts how often it has changed.
+
+    While one thread is in `add`, others may call `refresh` and copy `results`.
+    """
 
     def __init__(self, paths: Sequence[Path], makers: Sequence[TrackMaker]) -> None:
         self._paths, self._makers, self.progress = paths, makers, Progress()
-        self._stamps: dict[Path, object] = {}
+        self._listed: dict[Path, Stamp | None] = {}
+        self._indexed: dict[Path, Stamp | None] = {}  # Each file as it was before its result was made.
+        self._unlisted: list[Skipped] = []
+        self._lock = threading.Lock()
         self.results: dict[Path, IndexedVideo | Skipped] = {}
         self.total = self.changes = 0
 
+    @property
+    def pending(self) -> list[Path]:
+        """The files that are new or have changed. One that has only grown keeps its result meanwhile."""
+        return [path for path, now in self._listed.items() if self._indexed.get(path, ()) != now]
+
     def refresh(self) -> list[Path]:
         """Forget the files that changed or went. Returns those that are still to be given to `add`."""
-        videos, unlisted = list_videos(self._paths)
-        stamps = {video: stamp(video) for video in videos} | {file.video: file for file in unlisted}
-        if stamps != self._stamps:
-            kept = {path: one for path, one in self.results.items() if stamps.get(path) == self._stamps[path]}
-            self.results = kept | {file.video: file for file in unlisted}
-            self._stamps, self.total, self.changes = stamps, len(stamps), self.changes + 1
-        return [video for video in videos if video not in self.results]
+        with self._lock:
+            videos, unlisted = list_videos(self._paths)
+            listed = {video: stamp(video) for video in videos}
+            if (listed, unlisted) != (self._listed, self._unlisted):
+                self._listed, self._unlisted, self.total = listed, unlisted, len(listed) + len(unlisted)
+                self._indexed = {path: then for path, then in self._indexed.items() if self._holds(path, then)}
+                kept = {path: self.results[path] for path in self._indexed}
+                self.results, self.changes = kept | {file.video: file for file in unlisted}, self.changes + 1
+            return self.pending
 
     def add(self, videos: Sequence[Path]) -> None:
-        """Another thread may copy `results` meanwhile."""
+        """Index these, and then whatever came or changed in that time."""
+        if videos:
+            self._add(videos)
+            self._add(self.refresh())
+
+    def _add(self, videos: Sequence[Path]) -> None:
+        before = self._listed
         for result in index_videos(videos, self._makers, self.progress) if videos else ():
-            self.results[result.video] = result
-            self.changes += 1
+            with self._lock:
+                if self._holds(result.video, before.get(result.video)):
+                    self.results[result.video], self._indexed[result.video] = result, before.get(result.video)
+                    self.changes += 1
+
+    def _holds(self, path: Path, then: Stamp | None) -> bool:
+        return path in self._listed and (self._listed[path] == then or has_grown(then, self._listed[path]))

@@ -9,12 +9,13 @@ from filelock import Timeout
 from openvmr.indexing import unfinished
 from openvmr.indexing.progress import Progress
 from openvmr.indexing.tracks import IndexedVideo, Track, TrackMaker
-from openvmr.video.files import Skipped
+from openvmr.video.files import Skipped, has_grown, stamp
 from openvmr.video.reader import UnreadableVideo
 
 logger = logging.getLogger(__name__)
 
-_Job = tuple[Path, Path, float]  # A video, its entry in the cache, and its seconds.
+_ATTEMPTS = 3
+_Job = tuple[Path, float]  # A video and its seconds.
 _Made = Iterator[tuple[Path, Track] | Skipped]
 
 
@@ -49,29 +50,41 @@ def _make(maker: TrackMaker, videos: Sequence[Path], progress: Progress) -> _Mad
     jobs: list[_Job] = []
     for video in videos:
         try:
-            if ready := maker.read(entry := maker.entry(video)):
+            if ready := maker.read(maker.entry(video)):
                 yield video, ready
             else:
-                jobs.append((video, entry, maker.seconds(video)))
+                jobs.append((video, maker.seconds(video)))
         except UnreadableVideo as error:
             yield Skipped(video, error.cause)
     if jobs:
-        with progress.over(sum(seconds for _, _, seconds in jobs)):
+        with progress.over(sum(seconds for _, seconds in jobs)):
             yield from _build(maker, jobs, progress, wait=False)
 
 
 def _build(maker: TrackMaker, jobs: list[_Job], progress: Progress, wait: bool) -> _Made:
     held_elsewhere = []
-    for video, entry, seconds in jobs:
+    for video, seconds in jobs:
         try:
-            with unfinished.claim(entry, wait) as parts, progress.video(video, seconds):
-                track = maker.read(entry) or maker.build(video, entry, parts, progress)
+            with progress.video(video, seconds):
+                track = _build_one(maker, video, progress, wait)
         except UnreadableVideo as error:
+            progress.drop(seconds)
             yield Skipped(video, error.cause)
         except Timeout:
-            held_elsewhere.append((video, entry, seconds))
+            held_elsewhere.append((video, seconds))
         else:
             yield video, track
     if held_elsewhere:
         logger.info("Waiting for another process that is indexing %s", held_elsewhere[0][0])
         yield from _build(maker, held_elsewhere, progress, wait=True)
+
+
+def _build_one(maker: TrackMaker, video: Path, progress: Progress, wait: bool) -> Track:
+    """The file may have been replaced while it waited, and may be again while it is read."""
+    for _ in range(_ATTEMPTS):
+        before, entry = stamp(video), maker.entry(video)
+        with unfinished.claim(entry, wait) as parts:
+            track = maker.read(entry) or maker.build(video, entry, parts, progress)
+        if (after := stamp(video)) == before or has_grown(before, after):
+            return track
+    raise UnreadableVideo(video, "it kept changing while it was read")

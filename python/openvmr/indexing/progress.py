@@ -14,15 +14,16 @@ class Progress:
     def __init__(self) -> None:
         self.total = self.done = 0.0
         self.current: Path | None = None
-        self._worked = self._began = 0.0
+        self._worked = self._began = self._paced_at = 0.0
         self._bar: Any = None
 
     @property
     def seconds_left(self) -> float | None:
-        """From the pace so far; None until there is one."""
+        """From the pace up to the latest advance, and counting down since. None until there is a pace."""
         if not self._worked:
             return None
-        return (self.total - self.done) * (time.monotonic() - self._began) / self._worked
+        left = (self.total - self.done) * (self._paced_at - self._began) / self._worked
+        return max(0.0, left - (time.monotonic() - self._paced_at))
 
     @contextmanager
     def over(self, seconds: float) -> Iterator[None]:
@@ -44,8 +45,13 @@ class Progress:
         self._draw()
         try:
             yield
+            done += seconds
         finally:
-            self.done, self.total = done + seconds, total
+            self.done, self.total = done, total
+
+    def drop(self, seconds: float) -> None:
+        """Stop counting a video that proved unreadable."""
+        self.total = max(self.done, self.total - seconds)
 
     def resume(self, seconds: float) -> None:
         """Count work that an earlier run did."""
@@ -53,7 +59,7 @@ class Progress:
         self.total = max(self.total, self.done)
 
     def advance(self, seconds: float) -> None:
-        self._worked += seconds
+        self._worked, self._paced_at = self._worked + seconds, time.monotonic()
         self.resume(seconds)
         self._draw()
 

@@ -2,18 +2,19 @@
 
 import io
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
+from stat import S_IROTH, S_IXOTH
 from typing import Any
 
 from openvmr.common.atomic import atomic_write
 from openvmr.video.filters import Filters
 from openvmr.video.hdr import HDR_TRANSFERS, tone_map_filter
-from openvmr.video.reader import Orientation, UnreadableVideo, Video, open_video
+from openvmr.video.reader import BT709, Orientation, UnreadableVideo, Video, colour_matrix, open_video
 
 _TICKS = 90_000
-_BT709, _BT601 = 1, 6
-_MATRICES = (_BT709, 4, 5, _BT601, 7, 9)  # By H.273's numbers, those that FFmpeg can scale.
 _SOUND_RATE = 48_000
 _SOUND_LAG = 1.0  # Seconds by which a file may store sound apart from the pictures that it goes with.
 
@@ -44,7 +45,7 @@ def write_clip(path: Path, start: float, end: float, out: Path, *, preview: bool
     import av
 
     with (
-        atomic_write(out) as partial,
+        _as_private_as(path, out) as partial,
         tempfile.TemporaryDirectory(prefix="openvmr-") as scratch,
         open_video(path) as video,
         av.open(partial, "w", "mp4", {"movflags": "faststart"}) as container,
@@ -73,6 +74,17 @@ def write_clip(path: Path, start: float, end: float, out: Path, *, preview: bool
             sound.finish()
 
 
+@contextmanager
+def _as_private_as(source: Path, out: Path) -> Iterator[Path]:
+    """An `atomic_write` for its owner alone, unless everyone can reach and read `source`."""
+    with atomic_write(out) as partial:
+        with suppress(OSError):  # Opening the source will name the fault.
+            real = source.resolve()
+            if not (real.stat().st_mode & S_IROTH and all(folder.stat().st_mode & S_IXOTH for folder in real.parents)):
+                partial.touch(0o600)
+        yield partial
+
+
 class _Pictures:
     """Encodes upright pictures at their own times. The latest is held back until it is known how long it lasts."""
 
@@ -97,9 +109,9 @@ class _Pictures:
         if not self.begun:
             codec, self._orientation = self._codec, Orientation.of(frame)
             codec.width, codec.height = self._video.upright_size(frame, self._longest)
-            tags = _matrix(frame), frame.color_primaries, frame.color_trc
+            tags = colour_matrix(frame), frame.color_primaries, frame.color_trc
             is_hdr = frame.color_trc in HDR_TRANSFERS
-            codec.colorspace, codec.color_primaries, codec.color_trc = 3 * [_BT709] if is_hdr else tags
+            codec.colorspace, codec.color_primaries, codec.color_trc = 3 * [BT709] if is_hdr else tags
         self._held, self._held_at = frame, time
 
     def add(self, frame: Any, time: float) -> None:
@@ -120,7 +132,7 @@ class _Pictures:
         if frame.color_trc in HDR_TRANSFERS:
             tone = [f"scale={size}:flags=bilinear", "format=gbrp10le", tone_map_filter(frame.color_trc, self._scratch)]
         return [
-            f"setparams=colorspace={_matrix(frame)}:color_primaries=unknown:color_trc=unknown",
+            f"setparams=colorspace={colour_matrix(frame)}:color_primaries=unknown:color_trc=unknown",
             *["bwdif=mode=send_frame"] * frame.interlaced_frame,
             *tone,
             f"scale={size}:flags=bilinear:out_color_matrix={codec.colorspace}:out_range=tv",
@@ -139,11 +151,6 @@ class _Pictures:
         for ready in self._filters(frame):
             ready.pict_type = ready.duration = 0  # Or the source's key frames would be forced on the encoder.
             self._container.mux(self._stream.encode(ready))
-
-
-def _matrix(frame: Any) -> int:
-    """How the frame's YUV stands for colours: as it is tagged, else as players guess."""
-    return frame.colorspace if frame.colorspace in _MATRICES else _BT709 if frame.height >= 720 else _BT601
 
 
 class _Sound:

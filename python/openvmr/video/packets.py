@@ -11,12 +11,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from av import Packet
 
+    from openvmr.video.restarts import Restarts
+
 _LONGEST_GROUP = 400  # Packets held at once.
 _WORTH_A_RESTART = 4  # Packets.
 
 
 def needed_packets(
-    packets: Iterable[Packet], shown_at: Callable[[Packet], float], last_sample: Callable[[float], float]
+    packets: Iterable[Packet],
+    restarts: Restarts,
+    shown_at: Callable[[Packet], float],
+    last_sample: Callable[[float], float],
 ) -> Iterator[Packet | None]:
     """The packets of one stream, with None where some were left out, so that the decoder must start afresh.
 
@@ -25,18 +30,20 @@ def needed_packets(
         last_sample: the latest time before the given one at which the picture is wanted.
     """
     group: list[Packet] = []
-    restarted = False
+    restarted, least = False, 1  # The very first packet may tell the decoder about the encoder's quirks.
     for packet in packets:
-        if packet.is_keyframe and group:
-            needed = _needed([*map(shown_at, group)], shown_at(packet), last_sample)
+        if group and restarts.is_start(packet):
+            needed = max(least, _needed([*map(shown_at, group)], shown_at(packet), last_sample))
             yield from group[:needed]
             if needed < len(group) and (needed or not restarted):
                 yield None
-            restarted, group = needed < len(group), []
+            restarted, group, least = needed < len(group), [], 0
         elif len(group) == _LONGEST_GROUP:
             yield from group
-            restarted, group = False, []
+            restarted, group, least = False, [], 0
         group.append(packet)
+        if restarts.changes_settings(packet):
+            least = len(group)
     yield from group
 
 

@@ -1,19 +1,16 @@
 """One picture per row: the frame on screen at the middle of each `stride` seconds."""
 
-import logging
 import math
 from collections.abc import Iterator
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from openvmr.common.display import clock, printable
+from openvmr.common.display import clock
 from openvmr.common.timeline import SLIVER
-from openvmr.video.reader import MAX_PIXELS, Orientation, UnreadableVideo, open_video
-
-logger = logging.getLogger(__name__)
+from openvmr.video.files import Unread
+from openvmr.video.reader import MAX_PIXELS, Orientation, UnreadableVideo, Video, open_video
 
 MAX_HOURS = 500
 MAX_ROWS = 1_000_000
@@ -24,12 +21,15 @@ _EPSILON = 1e-6  # Seconds. A frame that starts exactly at a sample is the one s
 class Samples:
     """Iterates over upright (size, size, 3) uint8 pictures from row `first_row` on, holding two frames at most.
 
-    Afterwards `duration` is the video's length in seconds, from its decoded timestamps.
+    By the time that a row comes, it is in `lost` if its picture could not be read. Afterwards `duration` is the
+    video's length in seconds, from its decoded timestamps, and `beyond` is what the file has or lacks past that.
     """
 
     def __init__(self, path: Path, stride: float, size: int, first_row: int = 0) -> None:
         self.path, self.stride, self.size, self.first_row = path, stride, size, first_row
         self.duration = 0.0
+        self.lost: set[int] = set()
+        self.beyond: list[Unread] = []
 
     def __iter__(self) -> Iterator[np.ndarray]:
         row = self.first_row
@@ -41,7 +41,9 @@ class Samples:
                     shown, orientation = frame, Orientation.of(frame)  # type: ignore[arg-type]
                 due = self._rows_before(time) - row
                 if due > 0:
-                    yield from repeat(orientation.picture(shown, self.size, self.size), due)
+                    yield from self._hold(
+                        orientation.picture(shown, self.size, self.size), range(row, row + due), video
+                    )
                     row += due
                 shown = frame
             if shown is None:
@@ -50,9 +52,15 @@ class Samples:
             end = video.end_of(shown, self.duration)
             self._reach(end)
             self.duration = end
-            self._warn_if_cut_short(video.stated_seconds)
+            self.beyond = video.unread_after(end)
             rows = max(1, math.ceil(self.duration / self.stride - SLIVER))
-            yield from repeat(orientation.picture(shown, self.size, self.size), rows - row)
+            yield from self._hold(orientation.picture(shown, self.size, self.size), range(row, rows), video)
+
+    def _hold(self, picture: np.ndarray, rows: range, video: Video) -> Iterator[np.ndarray]:
+        for row in rows:
+            if video.losses.cover(min((row + 0.5) * self.stride, self.duration) + _EPSILON):
+                self.lost.add(row)
+            yield picture
 
     def _reach(self, time: float) -> None:
         _check_length(self.path, time, self.stride)
@@ -67,11 +75,6 @@ class Samples:
     def _last_sample(self, time: float) -> float:
         return (self._rows_before(time) - 0.5) * self.stride + _EPSILON
 
-    def _warn_if_cut_short(self, stated: float | None) -> None:
-        if stated and self.duration < 0.9 * stated - self.stride:
-            name = printable(self.path)
-            logger.warning("%s: the pictures end at %.0f s of a stated %.0f s", name, self.duration, stated)
-
 
 def expected_seconds(path: Path, stride: float) -> float:
     """The length by the header, or 0. One past the limits is refused at once, if the timestamps bear it out."""
@@ -79,7 +82,7 @@ def expected_seconds(path: Path, stride: float) -> float:
         seconds = video.stated_seconds or 0.0
         if seconds > min(MAX_HOURS * 3600, MAX_ROWS * stride):
             seconds = 0.0
-            for time in video.times():
+            for time in filter(math.isfinite, (time for time, _ in video.stored())):
                 _check_length(path, time, stride)
                 seconds = max(seconds, time)
         return seconds

@@ -45,7 +45,7 @@ class Collection:
 
     def refresh(self) -> None:
         """Start on the files that are new or have changed."""
-        if not self.indexing and (new := self.index.refresh()):
+        if (new := self.index.refresh()) and not self.indexing:
             self.error, self._worker = None, threading.Thread(target=self._add, args=(new,), daemon=True)
             self._worker.start()
 
@@ -57,7 +57,7 @@ class Collection:
         with self._library.lock:
             failure = self.error
             self.refresh()
-            complete = len(self.index.results) == self.index.total
+            complete = not self.index.pending
             if not complete and not self.videos():
                 raise OpenVMRError(failure) if failure else NotReady("no video is indexed yet")
         return self._library.find(sentence, top, threshold, quick), complete

@@ -38,6 +38,11 @@ def red_rows(path, first_row=0):
     return [row for row, picture in enumerate(samples, first_row) if is_red(picture)], samples.duration
 
 
+def beyond(path):
+    list(samples := Samples(path, 2.0, 16))
+    return samples.beyond
+
+
 def is_red(picture):
     red, green, _ = np.asarray(picture).mean((0, 1))
     return red > green + 100
@@ -47,6 +52,7 @@ def is_red(picture):
 def test_every_container_keeps_the_players_clock(colour_video, tmp_path, name):
     path = colour_video(name, 20, RED, **FORMATS[name])
     assert red_rows(path) == ([3, 4, 5], pytest.approx(20, abs=0.25))
+    assert beyond(path) == []
     assert red_rows(path, first_row=5) == ([5], pytest.approx(20, abs=0.25))
     assert [is_red(Image.open(io.BytesIO(thumbnail(path, time)))) for time in (5, 7, 11, 13)] == [0, 1, 1, 0]
     write_clip(path, 8, 16, tmp_path / "clip.mp4")
@@ -132,13 +138,13 @@ def test_one_frame_is_a_video(colour_video):
     assert red_rows(colour_video("blink.mp4", 0.2, {"red": [(0, 1)]})) == ([0], pytest.approx(0.2))
 
 
-def test_a_file_cut_short_is_read_as_far_as_it_goes(colour_video, caplog):
+def test_a_file_cut_short_is_read_as_far_as_it_goes(colour_video):
     path = colour_video("cut.mkv", 120, RED)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     rows, duration = red_rows(path)
     assert rows == [3, 4, 5]
     assert 30 < duration < 80
-    assert "of a stated 120 s" in caplog.text
+    assert [(lost.start, lost.end) for lost in beyond(path)] == [(duration, 120)]
 
 
 def test_blank_stretches_of_a_recording_are_passed_over(colour_video):
@@ -148,11 +154,11 @@ def test_blank_stretches_of_a_recording_are_passed_over(colour_video):
     assert red_rows(path) == ([3, 4, 5], pytest.approx(20, abs=0.25))
 
 
-def test_a_file_is_read_as_far_as_damage_that_stops_ffmpeg(colour_video, caplog):
+def test_a_file_is_read_as_far_as_damage_that_stops_ffmpeg(colour_video):
     path = colour_video("a.y4m", 20, RED, codec="rawvideo")
     path.write_bytes(path.read_bytes().replace(b"FRAME", b"WRONG").replace(b"WRONG", b"FRAME", 70))
     assert red_rows(path) == ([3, 4, 5], pytest.approx(14))
-    assert "read only as far as the damage" in caplog.text
+    assert [(lost.start, lost.cause) for lost in beyond(path)] == [(14, "the file is damaged there")]
 
 
 def test_a_stream_may_begin_in_mid_file(colour_video):

@@ -1,11 +1,14 @@
 """Feature stores: (T, D) arrays by video or by query, read lazily, and what `store.json` says of them."""
 
+import hashlib
+import io
 import json
 import logging
+import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +16,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from openvmr.common.atomic import atomic_write, write_json
+from openvmr.common.atomic import atomic_write, write_json, write_text
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.ids import Ids, without_video_suffix
 from openvmr.common.paths import Paths, as_paths
@@ -27,6 +30,8 @@ logger = logging.getLogger(__name__)
 STORE_FILE = "store.json"
 JOURNAL_FILE = "store.journal"
 STORE_VERSION = 1
+_SAME, _ALIKE = 0.998, 0.9  # Cosines of one frame's embeddings: on one machine, and across machines and releases.
+_SAME_LENGTH = 0.1  # Seconds.
 LENGTH_SLACK = 2  # Rows by which joined stores may differ without a warning.
 
 
@@ -214,6 +219,10 @@ class TextStore:
         return next(iter(_check_shapes(self._source, self._keys(qids), width).values()))[1]
 
 
+class Occupied(OpenVMRError):
+    """The store has another video under this id."""
+
+
 class StoreWriter:
     """Adds videos to a folder of .npy files. Several processes may share one folder, and any may be killed.
 
@@ -223,23 +232,62 @@ class StoreWriter:
 
     def __init__(self, folder: str | Path, *, stride: float | None, encoder: str | None = None) -> None:
         self.folder, self._info = Path(folder), StoreInfo(stride, None, encoder)
-        self.folder.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(self.folder / ".store.lock")
         self.finish()
 
-    def add(self, vid: str, features: np.ndarray, duration: float) -> None:
-        """Write (T, D) features, in their own dtype. `vid` may hold folders: `day1/door.mp4`."""
-        file = self.folder / f"{vid}.npy"
-        with self._lock, atomic_write(file) as partial:
-            np.save(partial, features, allow_pickle=False)
+    def add(self, vid: str, features: np.ndarray, duration: float, source: str | None = None) -> None:
+        """Write (T, D) features, in their own dtype. `vid` may hold folders: `day1/door.mp4`.
+
+        With a `source`, which is a fingerprint of the video, another video's features are never replaced.
+        """
+        file, note = self.folder / f"{vid}.npy", self.folder / ".sources" / hashlib.sha256(os.fsencode(vid)).hexdigest()
+        with self._writing():
+            if source and file.is_file():
+                likeness, noted = self._likeness(file, vid, features), note.read_text() if note.is_file() else None
+                alike = likeness >= _ALIKE and abs(self._durations.get(vid, 0) - duration) < _SAME_LENGTH
+                if likeness < _SAME and alike and noted is None:
+                    logger.warning("%s is kept as it is: it may be this video's features, or a similar one's", file)
+                    return
+                if likeness < _SAME and not (alike and noted == source):
+                    raise Occupied(f"{file} holds another video's features. Choose another store, or delete that file")
+            self._write(file, vid, features, duration)
+            if source:
+                write_text(note, source)
+
+    def _likeness(self, file: Path, vid: str, features: np.ndarray) -> float:
+        """The least product of a stored unit row with the new one. The recording may have grown since."""
+        try:
+            old = np.load(file).astype(np.float32)
+        except (ValueError, EOFError):
+            return 1.0  # It is damaged, so there is nothing to lose.
+        if old.shape[1:] != features.shape[1:] or len(old) > len(features):
+            return 0.0
+        whole_rows = max(1, int(self._durations.get(vid, 0) / (self._info.stride or math.inf) + 0.5 - 1e-6))
+        rows = min(len(old), whole_rows) if vid in self._durations else len(old)
+        return float((old[:rows] * features[:rows]).sum(1).min(initial=1.0))
+
+    def _write(self, file: Path, vid: str, features: np.ndarray, duration: float) -> None:
+        np.save(array := io.BytesIO(), features, allow_pickle=False)  # NumPy's own writing hides why it failed.
+        with atomic_write(file) as partial:
+            partial.write_bytes(array.getbuffer())
             file.resolve().unlink(missing_ok=True)  # Older rows must never stand beside the new duration.
             with (self.folder / JOURNAL_FILE).open("a", encoding="ascii") as journal:
                 journal.write("\n" + json.dumps({vid: float(duration)}))
                 journal.flush()
                 os.fsync(journal.fileno())
 
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with self._lock:
+                yield
+        except OSError as error:
+            cause = f"cannot write to the store {self.folder}: {error.strerror or error}"
+            raise OpenVMRError(f"{cause}. What is extracted so far is kept, and running it again goes on") from error
+
     def finish(self) -> None:
-        with self._lock:
+        with self._writing():
             before = read_store_info(self.folder)
             if before is None and any(self.folder.glob("*.npy")):
                 raise OpenVMRError(f"{self.folder} already holds features of unknown origin. Choose another folder.")
@@ -249,6 +297,7 @@ class StoreWriter:
                     f"not {self._info.encoder} at stride {self._info.stride}. Choose another folder."
                 )
             about = {"version": STORE_VERSION, "stride": self._info.stride, "encoder": self._info.encoder}
-            write_json(self.folder / STORE_FILE, {**about, "durations": (before or self._info).durations})
+            self._durations = (before or self._info).durations
+            write_json(self.folder / STORE_FILE, {**about, "durations": self._durations})
             for leftover in (self.folder / JOURNAL_FILE, *self.folder.rglob(".partial-*.npy")):
                 leftover.unlink(missing_ok=True)

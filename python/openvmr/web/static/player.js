@@ -3,6 +3,7 @@
 import { clock, element, get } from "./common.js";
 
 const PIECE_SECONDS = 20;
+const CLOCK_SLACK = 0.5; // Seconds.
 const player = element("player");
 const unplayable = new Set();
 
@@ -71,7 +72,10 @@ player.addEventListener("error", fallBack);
 player.addEventListener("loadedmetadata", () => {
   const soundOnly = player.videoWidth === 0;
   const cannotSeek = !Number.isFinite(player.duration);
-  if (soundOnly || cannotSeek) fallBack();
+  // Browsers disagree on where a file begins whose first frame is not stamped zero.
+  const late = player.seekable.length > 0 && player.seekable.start(0) > CLOCK_SLACK;
+  const otherClock = !piece && (late || Math.abs(player.duration - video.duration) > CLOCK_SLACK);
+  if (soundOnly || cannotSeek || otherClock) fallBack();
 });
 player.addEventListener("timeupdate", () => {
   const time = (piece?.start ?? 0) + player.currentTime;
