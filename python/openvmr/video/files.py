@@ -26,7 +26,8 @@ _NOT_THE_USERS = {  # The bins, snapshots and previews of operating systems and 
 _VIDEO_START = re.compile(
     rb"""....(ftyp(?!M4[ABP]|hei|hev|mif|msf|avi[fs]|crx|jp2|jxl)|moov|mdat|wide|styp)  # MP4, but not sound or stills
     | \x1aE\xdf\xa3 | RIFF....(AVI|AMV|CDXA) | FLV\x01 | 0&\xb2u\x8ef\xcf\x11 | \x06\x0e\x2b\x34  # To ASF and MXF
-    | \0{2,3}\x01[\xba\xb3\x67\x27\x09\x40] | (?=.*\0).{0,191}G(.{187}G.{187}G.{187}G|.{191}G.{191}G.{191}G)  # MPEG's streams
+    | \0{2,3}\x01[\xba\xb3\x67\x27\x09\x40]  # MPEG's program streams, and bare ones
+    | (?=.*\0).{0,191}G(.{187}G.{187}G.{187}G|.{191}G.{191}G.{191}G)  # Transport streams
     | OggS.{24,64}\x80theora | \.RMF | DHAV | IMKH | DKIF | YUV4MPEG2 | nut/multimedia""",
     re.DOTALL | re.VERBOSE,
 )

@@ -9,6 +9,7 @@ import uvicorn
 
 from openvmr.web.access import opened_in_browser
 from openvmr.web.app import create_app
+from tests.app.video.footage import blank, write_busy
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -92,9 +93,24 @@ def test_a_format_that_browsers_cannot_play_is_converted(collection, page):
     assert colour_while_playing(page, "0:00:3") == pytest.approx([30, 200, 30], abs=30)
 
 
+@pytest.mark.parametrize("name", ["late.mp4", "late.mkv"])
+def test_a_file_whose_clock_starts_late_plays_the_moment(collection, page, folder, name):
+    write_busy(folder / name, 12, (4, 8), late=30)
+    (folder / "street.mp4").unlink()
+    ask(page, "red")
+    expect(page.locator("#playing")).to_contain_text(name)
+    assert colour_while_playing(page, "0:00:05 of") == pytest.approx([220, 30, 30], abs=45)
+
+
+def test_a_lost_stretch_is_named(collection, page, folder):
+    blank(write_busy(folder / "hole.mp4", 60), 0.3, 0.7)
+    ask(page, "red")
+    expect(page.locator("#skipped")).to_contain_text("hole.mp4 from 0:00:1")
+
+
 def test_not_here_keeps_the_closest_matches_one_click_away(collection, page):
     ask(page, "blue")
-    expect(page.locator("#headline")).to_have_text("Not in these videos")
+    expect(page.locator("#headline")).to_have_text("Not in what could be read")
     expect(page.locator("#moments li")).to_have_count(0)
     page.get_by_role("button", name="Show the closest matches").click()
     expect(page.locator("#moments li").first).to_be_visible()
