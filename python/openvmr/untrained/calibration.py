@@ -20,10 +20,10 @@ VERSION = 2
 SHIPPED = Path(__file__).parents[1] / "assets" / "siglip2-calibration.safetensors"
 _SHIPPED_FOR = "f30167ac0c73a0cf604121d0d4aba2a5"  # The `sample_hash` of the default encoder's weights.
 DIRECTIONS = 64
-CHANCE_EVIDENCE, EVIDENCE = 13, 20  # How many features `chance_evidence` and `evidence` give.
+CHANCE_EVIDENCE, EVIDENCE = 13, 17  # How many features `chance_evidence` and `evidence` give.
 PEAK = 0  # Which of them is the peak cosine.
 _NEAREST_THINGS, _NEAR_THINGS = 5, 30
-_TINY = 1e-3
+_TINY = 1e-5
 _UNSEEN_SCENES = 4  # Even one still picture has several ways to match by chance.
 
 
@@ -103,12 +103,12 @@ class Calibration(nn.Module):
     def evidence(self, query: Tensor, windows: Windows, variety: float) -> Tensor:
         """(N, EVIDENCE): the match beside chance, then beside the window's own scene, then through `link`."""
         chance = self.chance_evidence(query, windows.pooled, windows.peak, windows.mean, variety)
-        asked, seen = query - self.captions.mean, windows.pooled - self.frames.mean
-        wanted = torch.stack([asked, self.link[0] @ (asked @ self.link[1])])
-        matches = seen @ wanted.T / (self.frames(wanted)[1] + _TINY)
-        matches = matches / (self.captions(seen)[1][:, None] + _TINY) * self.match_height
-        own = windows.height, windows.top, windows.around, windows.standing.clamp(-2, 1), (windows.standing > 0).float()
-        return torch.cat([chance, torch.stack(own, 1), matches], 1)
+        seen = windows.pooled - self.frames.mean
+        linked = self.link[0] @ ((query - self.captions.mean) @ self.link[1])
+        # In the deviations that chance would give. As below, being unlike the calibration's footage earns nothing.
+        usual = (self.frames.axes.T @ self.captions.axes).norm() + _TINY
+        match = seen @ linked / (self.frames(linked)[1] + _TINY) / (self.captions(seen)[1] / usual).clamp(min=1)
+        return torch.cat([chance, torch.stack([windows.height, windows.top, windows.around, match], 1)], 1)
 
     def chance_evidence(self, query: Tensor, pooled: Tensor, peak: Tensor, mean: Tensor, variety: float) -> Tensor:
         """(N, CHANCE_EVIDENCE) for windows with unit mean embeddings `pooled`, and `peak` and `mean` cosines.

@@ -23,6 +23,7 @@ _POOLED_ROWS = 16  # A longer window is judged by this many rows, evenly spaced.
 _RIVAL_SHARE, _RIVAL_SLOPE = 0.76, 30.0  # Of the best window's match; logits for each whole such match.
 _STANDING, _STANDING_SLOPE = -0.3, 10.0  # Gaps above its own scene's level; logits for each gap.
 _REMNANT = 4  # What is left beside a moment this many times as long is no moment of its own.
+_AFTER = 0.01  # Logits that keep the best window first.
 _EVEN = 2.0  # With no calibration, a peak this high scores one half.
 
 
@@ -82,7 +83,9 @@ class Matcher:
             evidence = self.calibration.evidence(query, windows, prepared.variety)
             logits = self.calibration.match_head(evidence)[:, 0]
             logits = _below_the_best(
-                _in_order(logits, found), self.calibration.heights(windows.peak, query), windows.standing
+                _in_order(logits, found, windows.standing),
+                self.calibration.heights(windows.peak, query),
+                windows.standing,
             )
             presence, row_scores = logits.max(), self.calibration.heights(cosines, query)
         order = logits.argsort(descending=True, stable=True)[:top]
@@ -117,14 +120,19 @@ def _describe(reel: Reel, found: Sequence[Located], cosines: np.ndarray, heights
     return Windows(F.normalize(torch.stack(pooled)), *torch.tensor(np.array(columns, dtype=np.float32)).T)
 
 
-def _in_order(logits: Tensor, found: Sequence[Located]) -> Tensor:
-    """Within a scene the locator knows best: its first window there stands for the scene's best evidence."""
+def _in_order(logits: Tensor, found: Sequence[Located], standing: Tensor) -> Tensor:
+    """Within a scene the locator knows best: its first window there stands for the scene's best evidence.
+
+    And where a video plainly has two states, each return of the matching one is as likely as the best.
+    """
     ranked, own = logits.clone(), logits.tolist()
     for index, (_, _, _, scene) in enumerate(found[:CANDIDATES]):
         inside = (at for at, one in enumerate(found[:CANDIDATES]) if scene.first <= one.first < scene.end)
         if min(members := [index, *inside]) == index:
             ranked[index] = max(own[at] for at in members)
-    return ranked
+    best = int(ranked[:CANDIDATES].argmax())
+    returns = torch.tensor([one.scene.clear * (one.video == found[best].video) for one in found])
+    return ranked + returns * (standing > 0) * (ranked[best] - _AFTER - ranked).clamp(min=0)
 
 
 def _below_the_best(logits: Tensor, peaks: Tensor, standing: Tensor) -> Tensor:

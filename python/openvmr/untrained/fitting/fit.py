@@ -25,13 +25,13 @@ from openvmr.untrained.reference import reference_sentences
 from openvmr_ext import temporal_iou
 
 FEWEST_CLIPS = 20
-_REELS = {1: 1200, 2: 100, 4: 60, 8: 60, 16: 25, 40: 20, 100: 8, 250: 3}  # Clips in a reel: how many such reels.
+_REELS = {1: 500, 2: 40, 4: 20, 8: 20, 16: 8, 40: 6, 100: 3, 250: 1}  # Clips in a reel: how many such reels.
 _MOST_MOMENTS = 2500  # Of the videos as they are.
 _FOLDS = 5
 _RIDGE = 3.0  # Added to each variance, in mean variances, before `link` divides by it.
 _SAME_SENTENCE = 0.5  # The cosine, about the mean caption, from which another video's sentence may be true here too.
 _DRAWS = 16
-_RANKING_WEIGHT, _DECAY = 0.5, 1e-4
+_RANKING_WEIGHT, _DECAY = 0.15, 1e-4
 _BATCH = 64
 
 Embeddings = Mapping[str, Tensor]
