@@ -58,7 +58,7 @@ class Losses:
         self._path, self._layout, self._pictures, self._frame_seconds = path, layout, pictures, frame_seconds
         self._in_file, self._in_decoder = _Stretches(), _Stretches()
         self._awaited: list[float] = []  # The times of the packets in the decoder, as a heap.
-        self._last_stored = self._last_key = self._shown_until = self._reach = -math.inf
+        self._damaged_at = self._last_stored = self._last_key = self._shown_until = self._reach = -math.inf
         self._picture_end = self._read_to = self._other_bytes = 0
         self._since_break = math.inf  # Pictures since FFmpeg last marked a packet as damaged.
         self._stopped: str | None = None
@@ -106,11 +106,13 @@ class Losses:
             late = time - self._last_stored > 1.5 * self._frame_seconds and self._last_stored > -math.inf
             if late and (self.just_broken or self.hole_before(packet)):
                 self._in_file.open(self._last_stored + self._frame_seconds)
+                self._damaged_at = time
             if packet.is_keyframe:
                 self._in_file.close(time, (_FEW_FRAMES + 0.5) * self._frame_seconds)
                 self._last_key = time
             if packet.is_corrupt:
                 self._in_file.open(time)
+                self._damaged_at = time
             self._last_stored, self._since_break = max(self._last_stored, time), self._since_break + 1
             self._picture_end, self._other_bytes = packet.pos + packet.size if packet.pos else 0, 0
         if packet.is_corrupt:
@@ -131,6 +133,8 @@ class Losses:
             self._in_decoder.open(missed[0])
         if frame.key_frame or self._shown_until == -math.inf:  # The first is withheld until it is whole.
             self._in_decoder.close(time)
+        if frame.key_frame and time > self._damaged_at:  # After damage, packets may lose their flags.
+            self._in_file.close(time)
         if frame.is_corrupt:
             self._in_decoder.open(time)
         self._shown_until = time + self._frame_seconds
