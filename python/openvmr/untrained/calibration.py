@@ -34,7 +34,7 @@ class Windows(NamedTuple):
         pooled: (N, D) each one's unit mean embedding.
         peak, mean: (N,) its highest and its mean cosine with the query.
         height, top, around: (N,) its mean and its highest height, and the mean height of its scene.
-        standing: (N,) its mean height, where its scene's level is 0 and the scene's peak is 1.
+        standing: (N,) midway between those two heights, where its scene's level is 0 and the scene's peak is 1.
     """
 
     pooled: Tensor

@@ -21,7 +21,7 @@ _WORTHWHILE = 0.5  # Past those and `_FEW`, a window needs this share of the fir
 _FEW = 10
 _POOLED_ROWS = 16  # A longer window is judged by this many rows, evenly spaced.
 _RIVAL_SHARE, _RIVAL_SLOPE = 0.76, 30.0  # Of the best window's match; logits for each whole such match.
-_STANDING, _STANDING_SLOPE = -0.3, 10.0  # Gaps above its own scene's level; logits for each gap.
+_STANDING, _STANDING_SLOPE = 0.12, 10.0  # Gaps above its own scene's level; logits for each gap.
 _REMNANT = 4  # What is left beside a moment this many times as long is no moment of its own.
 _AFTER = 0.01  # Logits that keep the best window first.
 _EVEN = 2.0  # With no calibration, a peak this high scores one half.
@@ -111,12 +111,13 @@ def _describe(reel: Reel, found: Sequence[Located], cosines: np.ndarray, heights
     lengths: dict[tuple[int, int], int] = {}  # Of the earlier windows, by their two ends.
     for video, first, end, (opening, closing, *_) in found:
         pooled.append(reel.rows[first : end : -(-(end - first) // _POOLED_ROWS)].sum(0, dtype=torch.float32))
-        own, height, around = cosines[first:end], heights[first:end].mean(), heights[opening:closing]
-        standing = scene_of(reel, heights, opening, closing, float(around.max())).gaps(height)
+        own, around = cosines[first:end], heights[opening:closing]
+        height, top = heights[first:end].mean(), heights[first:end].max()
+        standing = scene_of(reel, heights, opening, closing, float(around.max())).gaps((height + top) / 2)
         if max(lengths.get((video, first), 0), lengths.get((video, end), 0)) >= _REMNANT * (end - first):
             standing = min(standing, -1.0)
         lengths[video, first] = lengths[video, end] = end - first
-        columns.append((own.max(), own.mean(), height, heights[first:end].max(), around.mean(), standing))
+        columns.append((own.max(), own.mean(), height, top, around.mean(), standing))
     return Windows(F.normalize(torch.stack(pooled)), *torch.tensor(np.array(columns, dtype=np.float32)).T)
 
 
