@@ -1,11 +1,13 @@
 // The Python bindings. A kernel takes whether its floats are float64, then the fields of its argument struct in order.
-// Nothing is checked here: openvmr_ext does that, and allocates the outputs.
+// Those bindings check nothing: a `Signature` in openvmr_ext does, in Python or on the short road.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
 #include <string>
 
 #include "cpu/dispatch.h"
+#include "python/containers.h"
+#include "python/short_road.h"
 #ifdef OPENVMR_CUDA
 #include "cuda/flow_pointwise.h"
 #include "cuda/kernels.h"
@@ -83,6 +85,19 @@ namespace {
 
 using ReleaseGil = py::call_guard<py::gil_scoped_release>;
 
+template <typename Field>
+Field read(const python::Slot& slot) {
+  if constexpr (std::is_same_v<Field, Address>) {
+    return {slot.address};
+  } else if constexpr (std::is_same_v<Field, Real>) {
+    return {slot.real};
+  } else if constexpr (std::is_same_v<Field, Choice>) {
+    return {int(slot.whole)};
+  } else {
+    return Field(slot.whole);
+  }
+}
+
 template <template <typename> class Args, typename... Fields>
 struct Kernel {
   template <typename Action>
@@ -90,11 +105,20 @@ struct Kernel {
     return wide ? action(Args<double>{fields...}) : action(Args<float>{fields...});
   }
 
-  static void bind_cpu(py::module_& module, const char* name) {
-    const auto launch = [](int threads, bool wide, Fields... fields) {
-      with_args([&](const auto& args) { cpu::dispatch(args, threads); }, wide, fields...);
+  static void run_on_cpu(int threads, bool wide, Fields... fields) {
+    with_args([&](const auto& args) { cpu::dispatch(args, threads); }, wide, fields...);
+  }
+
+  template <size_t... I>
+  static python::CpuKernel from_slots(std::index_sequence<I...>) {
+    return [](const python::Slot* slots, const int* fields, bool wide, int threads) {
+      run_on_cpu(threads, wide, read<Fields>(slots[fields[I]])...);
     };
-    module.def(name, launch, ReleaseGil());
+  }
+
+  static void bind_cpu(py::module_& module, const char* name) {
+    module.def(name, run_on_cpu, ReleaseGil());
+    python::cpu_kernels[name] = {from_slots(std::index_sequence_for<Fields...>{}), sizeof...(Fields)};
   }
 
 #ifdef OPENVMR_CUDA
@@ -116,10 +140,10 @@ using A = Address;
 using I = int64_t;
 using Iou = Kernel<IouArgs, A, A, A, I, I, I, Choice, bool>;
 using IouBackward = Kernel<IouBackwardArgs, A, A, A, A, A, I, I, I, Choice, bool>;
-using Nms = Kernel<NmsArgs, A, A, A, A, A, A, A, I, I, I, Choice, Choice, Real, Real, Real, Real>;
+using Nms = Kernel<NmsArgs, A, A, A, A, A, A, A, A, I, I, I, Choice, Choice, Real, Real, Real, Real>;
 using Pu = Kernel<PuArgs, A, A, A, A, A, A, A, I, Choice>;
-using Flow = Kernel<FlowArgs, A, A, A, A, A, A, A, A, A, A, I, I, I, I, bool>;
-using FlowBackward = Kernel<FlowBackwardArgs, A, A, A, A, A, A, A, A, A, A, A, A, A, A, I, I, I, I, bool>;
+using Flow = Kernel<FlowArgs, A, A, A, A, A, A, A, A, I, I, I, I, bool>;
+using FlowBackward = Kernel<FlowBackwardArgs, A, A, A, A, A, A, A, A, A, A, A, A, I, I, I, I, bool>;
 
 constexpr const char* kIsaNames[] = {"baseline", "avx2", "avx512"};
 
@@ -143,11 +167,6 @@ void bind_cpu(py::module_ module) {
   module.def("use_isa", [](const py::str& name) {
     cpu::active_isa = static_cast<cpu::Isa>(usable_isas().attr("index")(name).cast<int>());
   });
-#ifdef _OPENMP
-  module.attr("threaded") = true;
-#else
-  module.attr("threaded") = false;
-#endif
 }
 
 #ifdef OPENVMR_CUDA
@@ -157,6 +176,7 @@ void bind_cuda(py::module_ module) {
   Nms::bind_cuda(module, "nms");
   Pu::bind_cuda(module, "pu");
   Flow::bind_cuda(module, "flow");
+  FlowBackward::bind_cuda(module, "flow_backward");
   Kernel<CoupleArgs, A, A, A, A, A, I, I, I, I, I, bool>::bind_cuda(module, "couple");
   Kernel<CoupleBackwardArgs, A, A, A, A, A, I, I, I, I, I, bool>::bind_cuda(module, "couple_backward");
   module.def("check_device", cuda::check_device);
@@ -168,6 +188,8 @@ void bind_cuda(py::module_ module) {
 
 PYBIND11_MODULE(_C, module) {
   openvmr::bind_cpu(module.def_submodule("cpu"));
+  openvmr::python::bind_short_road(module);
+  openvmr::python::bind_containers(module);
 #ifdef OPENVMR_CUDA
   openvmr::bind_cuda(module.def_submodule("cuda"));
 #endif

@@ -28,23 +28,9 @@ def check_float(op: str, name: str, tensor: Tensor) -> None:
         raise TypeError(f"{op}: {name} has dtype {tensor.dtype}, expected torch.float32 or torch.float64.")
 
 
-def check_spans(op: str, name: str, spans: Tensor, layout: str, rank_fits: bool) -> None:
-    if not rank_fits or spans.shape[-1] != 2:
-        advice = ""
-        if spans.ndim >= 2 and spans.shape[-1] != 2 and spans.shape[-2] == 2:
-            advice = f" If starts and ends are rows, pass {name}.mT."
-        elif spans.ndim and spans.shape[-1] == 2 and spans.ndim <= 2:
-            advice = f" To add the missing axis, pass {name}[None]."
-        raise ValueError(f"{op}: {name} has shape {tuple(spans.shape)}, expected {layout}.{advice}")
-    check_float(op, name, spans)
-
-
 def check_like(
-    op: str, name: str, tensor: Tensor | None, shape: Sequence[int], dtype: torch.dtype, device: torch.device
+    op: str, name: str, tensor: Tensor, shape: Sequence[int], dtype: torch.dtype, device: torch.device
 ) -> None:
-    """An absent optional tensor passes."""
-    if tensor is None:
-        return
     if tensor.shape != shape:
         raise ValueError(f"{op}: {name} has shape {tuple(tensor.shape)}, expected {tuple(shape)}.")
     if tensor.dtype != dtype:

@@ -1,28 +1,58 @@
-"""The flow on CUDA where torch's matrix products beat our own: large batches, and the backward pass.
+"""The flow on CUDA where torch's matrix products beat our own: large batches, forward and backward.
 
 Everything between the products is one kernel per layer. Each product is given `out=` or runs in place, which keeps
 autocast from lowering its precision.
 """
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from openvmr_ext._native import Launcher
+from openvmr_ext._native import Launcher, is_cpu
 
 # Up to here, starting four kernels per layer from Python should take longer than the fused kernel's arithmetic.
 _MOST_FUSED_ROWS = 2048
 _MOST_FUSED_PRODUCTS = 2**27  # multiplications per layer, in float32
 
 
-def prefers_fused_kernel(shape: tuple[int, int, int, int], dtype: torch.dtype) -> bool:
+def prefers_fused_kernel(shape: Sequence[int], dtype: torch.dtype) -> bool:
     batch, dim, hidden, _ = shape
     products = batch * hidden * 3 * ((dim + 1) // 2)
     return batch <= _MOST_FUSED_ROWS and products * dtype.itemsize <= _MOST_FUSED_PRODUCTS * 4
 
 
-def forward(
+def trace_shapes(batch: int, dim: int, hidden: int, layers: int) -> tuple[tuple[int, int, int], ...]:
+    """The chain, hidden units and log-scales of `FlowTrace` in csrc/core/flow.h, which lie in one flat tensor."""
+    half = (dim + 1) // 2
+    return (layers + 2, batch, half), (layers, batch, hidden), (layers, batch, half)
+
+
+def forward(launch: Launcher, wide: bool, *fields: Any) -> None:
+    """Run the flow, given the fields of `FlowArgs`."""
+    (x, *weights, output, log_det, trace), shape, inverse = fields[:8], fields[8:12], fields[12]
+    if is_cpu(launch) or prefers_fused_kernel(shape, x.dtype):
+        return launch("flow", wide, *fields)
+    parts = None if trace is None else _trace_parts(trace, shape)
+    _forward_by_library(launch, x.view(shape[:2]), weights, output.view(shape[:2]), log_det.view(-1), parts, inverse)
+
+
+def backward(launch: Launcher, wide: bool, *fields: Any) -> None:
+    """Run its gradient, given the fields of `FlowBackwardArgs`."""
+    (grad_output, grad_log_det, *weights, trace), grads, shape = fields[:7], fields[7:12], fields[12:16]
+    if is_cpu(launch) or prefers_fused_kernel(shape, trace.dtype):
+        return launch("flow_backward", wide, *fields)
+    _backward_by_library(launch, grad_output, grad_log_det, weights, _trace_parts(trace, shape), grads, fields[16])
+
+
+def _trace_parts(trace: Tensor, shape: Sequence[int]) -> list[Tensor]:
+    shapes = trace_shapes(*shape)
+    return list(map(Tensor.view, trace.split_with_sizes(list(map(math.prod, shapes))), shapes))
+
+
+def _forward_by_library(
     launch: Launcher,
     x: Tensor,
     weights: Sequence[Tensor],
@@ -53,7 +83,7 @@ def forward(
         launch("couple", x.dtype == torch.float64, *tensors, batch, dim, width, layers, layer, inverse)
 
 
-def backward(
+def _backward_by_library(
     launch: Launcher,
     grad_output: Tensor,
     grad_log_det: Tensor,

@@ -8,7 +8,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard
 
+import numpy as np
 import torch  # before `_C`, so that both use torch's OpenMP runtime
+from torch.autograd import forward_ad
 
 _REINSTALL = "reinstall with `pip install --force-reinstall --no-deps --no-cache-dir <the openvmr source>`"
 
@@ -27,7 +29,9 @@ if _C and (_held_to := os.environ.get("ATEN_CPU_CAPABILITY")) in _C.cpu.usable_i
 #: as a contiguous tensor or NumPy array, or None.
 Launcher = Callable[..., None]
 
-_IMPORTING_PROCESS = os.getpid()
+ARRAY_DTYPES = {torch.float32: np.dtype("f4"), torch.int64: np.dtype(np.int64), torch.bool: np.dtype(bool)}
+
+_forked = False
 _forced_reference = False
 _noticed: set[str] = set()
 
@@ -37,8 +41,80 @@ class KernelNotice(UserWarning):
 
 
 def _threads() -> int:
-    """One in a forked process, where OpenMP would wait for ever for the parent's threads."""
-    return torch.get_num_threads() if os.getpid() == _IMPORTING_PROCESS else 1
+    """One in a forked process, which would wait for ever for the parent's threads."""
+    return 1 if _forked else torch.get_num_threads()
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def _unknown(*_: Any) -> bool:
+    return True
+
+
+def decline(*_: Any) -> None:
+    """Stands in for a short road where there is none."""
+
+
+# Torch keeps these private. If a release drops one, every call takes the registered op.
+_is_compiling = torch.compiler.is_dynamo_compiling
+_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", _unknown)
+_function_modes = getattr(torch._C, "_is_torch_function_mode_enabled", _unknown)
+_transforms = getattr(torch._C, "_are_functorch_transforms_active", _unknown)
+_is_tracing = getattr(torch._C, "_is_tracing", _unknown)
+_is_profiling = getattr(torch.autograd, "_profiler_enabled", _unknown)
+
+
+def is_eager() -> bool:
+    """Whether nothing is watching or rewriting torch's calls, so that one may pass the dispatcher by."""
+    return not (
+        _is_compiling()
+        or _dispatch_modes()
+        or _function_modes()
+        or _transforms()
+        or _is_tracing()
+        or _is_profiling()
+        or forward_ad._current_level >= 0
+    )
+
+
+def _empty_on_cpu(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+
+
+def short_road(**rules: Any) -> Callable[..., Any]:
+    """See `Signature.make_road`."""
+    if _C is None:
+        return decline
+    guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+    host = {
+        "tensor_type": torch.Tensor,
+        "parameter_type": torch.nn.Parameter,
+        "float32": torch.float32,
+        "float64": torch.float64,
+        "grad_enabled": torch.is_grad_enabled,
+        "empty_on_cpu": getattr(guards, "_empty_strided_cpu", _empty_on_cpu),  # as torch.compile's own code allocates
+        "threads": _threads,
+        "launcher": launcher,
+    }
+    return _C.short_road(rules | host)
+
+
+@contextlib.contextmanager
+def asking_for_launcher() -> Iterator[None]:
+    """Make the short road ask `launcher` about the CPU too."""
+    before = _C and _C.set_direct_on_cpu(False)
+    try:
+        yield
+    finally:
+        if _C:
+            _C.set_direct_on_cpu(before)
 
 
 def _launch_on_cpu(name: str, *fields: Any) -> None:
@@ -46,7 +122,8 @@ def _launch_on_cpu(name: str, *fields: Any) -> None:
 
 
 def launch_on_cuda(kernels: Any, device: torch.device, index: int, stream: int, name: str, *fields: Any) -> None:
-    scratch = torch.empty(getattr(kernels, f"{name}_scratch")(*fields), dtype=torch.uint8, device=device)
+    size = getattr(kernels, f"{name}_scratch")(*fields)
+    scratch = torch.empty(size, dtype=torch.uint8, device=device) if size else None
     getattr(kernels, name)(index, stream, scratch, *fields)
 
 
@@ -88,7 +165,8 @@ def usable_launcher(device: torch.device) -> Launcher | None:
         return None
     if device.type == "cpu":
         return _launch_on_cpu
-    stream = torch.cuda.current_stream(device).cuda_stream
+    raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # it makes no Stream object
+    stream = raw_stream(device.index) if raw_stream else torch.cuda.current_stream(device).cuda_stream
     return functools.partial(launch_on_cuda, _C.cuda, device, device.index, stream)
 
 
@@ -109,7 +187,8 @@ def use_reference() -> Iterator[None]:
     global _forced_reference
     before, _forced_reference = _forced_reference, True
     try:
-        yield
+        with asking_for_launcher():
+            yield
     finally:
         _forced_reference = before
 
@@ -126,8 +205,7 @@ def kernel_info() -> dict[str, str]:
             return f"plain torch: {_obstacle(device) or 'inside use_reference()'}"
         if device.type == "cuda":
             return f"CUDA kernels on {torch.cuda.get_device_name(device)}"
-        threads = _threads() if _C.cpu.threaded else "1 (built without OpenMP)"
-        return f"SIMD kernels ({_C.cpu.active_isa()}), threads: {threads}"
+        return f"SIMD kernels ({_C.cpu.active_isa()}), threads: {_threads()}"
 
     devices = [torch.device("cpu")]
     if torch.backends.mps.is_available():

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from openvmr_ext import _native
+from openvmr_ext._signature import Signature
 
 _library = torch.library.Library("openvmr", "FRAGMENT")
 
@@ -24,6 +25,23 @@ def define(schema: str, kernel: Callable[..., Any], allocate: Callable[..., Any]
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"openvmr::{name}", allocate, lib=_library)
     return getattr(torch.ops.openvmr, name).default
+
+
+def run(signature: Signature, op: str, *arguments: Any, twin: Callable[[], Any] | None = None) -> tuple[Tensor, ...]:
+    """The body of a registered op: the kernel's results, or the twin's where the device has no kernel.
+
+    A backward op has no twin. Under `use_reference` only a compiled graph still calls one, so its kernel then runs.
+    """
+    if _native.is_eager() and (results := signature.road(*arguments)):
+        return results
+    device = arguments[0].device
+    if launch := _native.launcher(device) if twin else _native.usable_launcher(device):
+        return signature.run(launch, op, *arguments)
+    if not twin:
+        raise RuntimeError(f"openvmr_ext has no backward kernels on {device}. Differentiate the forward op instead.")
+    signature.check(op, *arguments)
+    results = run_twin(lambda _: twin(), arguments[0])
+    return (results,) if isinstance(results, Tensor) else results
 
 
 def not_differentiable(op: Any) -> None:
@@ -59,13 +77,6 @@ def needs_twin_gradient(device: torch.device) -> bool:
     return torch.is_grad_enabled() or not _native.has_kernels(device)
 
 
-def backward_launcher(device: torch.device) -> _native.Launcher:
-    """Under `use_reference`, only a compiled graph still calls a backward op, and it has no twin to turn to."""
-    if not (launch := _native.usable_launcher(device)):
-        raise RuntimeError(f"openvmr_ext has no backward kernels on {device}. Differentiate the forward op instead.")
-    return launch
-
-
 def _full_precision(device: torch.device) -> contextlib.AbstractContextManager[Any]:
     if not torch.amp.is_autocast_available(device.type):
         return contextlib.nullcontext()
@@ -88,7 +99,3 @@ def run_twin(twin: Callable[..., Any], first: Tensor, *rest: Any) -> Any:
     with _full_precision(first.device):
         result = twin(first, *rest)
     return result.contiguous() if isinstance(result, Tensor) else tuple(part.contiguous() for part in result)
-
-
-def dense(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.contiguous()

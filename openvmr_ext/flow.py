@@ -1,5 +1,6 @@
 """A normalizing flow of affine coupling layers, all run by one kernel."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from openvmr_ext import _flow_cuda, _native, _registry, reference
-from openvmr_ext._checks import check_float, check_like, widened
+from openvmr_ext._checks import widened
+from openvmr_ext._signature import LEADING, Array, Road, Signature
 
 _NAME = "coupling_flow"
 _WEIGHT_NAMES = ("w1", "b1", "w2", "b2")
@@ -72,6 +74,10 @@ class CouplingFlow(nn.Module):
         return f"dim={self.dim}, layers={self.layers}, hidden={self.hidden}"
 
     def _run(self, x: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        if _native.is_eager():
+            road = _road(self.dim, self.layers, self.hidden, inverse)
+            if results := road(x, *map(self._parameters.get, _WEIGHT_NAMES)):  # far quicker than `self.w1`
+                return results
         x = widened("CouplingFlow", "the input", x)
         shape = x.shape
         if not shape or shape[-1] != self.dim:
@@ -91,79 +97,66 @@ def _weight_shapes(dim: int, layers: int, hidden: int) -> tuple[tuple[int, ...],
     return (layers, half, hidden), (layers, hidden), (layers, hidden, 2 * half), (layers, 2 * half)
 
 
-def _checked_shape(x: Tensor, weights: Sequence[Tensor]) -> tuple[int, int, int, int]:
-    """The batch size, dim, hidden width and number of layers."""
-    check_float(_NAME, "the input", x)
-    shape, stack = x.shape, weights[0].shape
+def _describe(dim: int, layers: int, hidden: int, inverse: bool, keep_trace: bool) -> tuple[Signature, Signature]:
+    """The kernel, and its gradient's."""
+    rows, one_per_row, sizes = Array((LEADING, dim)), Array((LEADING,)), (LEADING, dim, hidden, layers, inverse)
+    weights = dict(zip(_WEIGHT_NAMES, map(Array, _weight_shapes(dim, layers, hidden)), strict=True))
+    per_row = sum(math.prod(shape) for shape in _flow_cuda.trace_shapes(1, dim, hidden, layers))
+    trace = {"trace": Array(((per_row, LEADING),))}
+
+    takes, gives = {"the input": rows} | weights, {"output": rows, "log_det": one_per_row}
+    fields = *takes, *gives, "trace" if keep_trace else None, *sizes
+    gives |= trace if keep_trace else {}
+    forward = Signature("flow", takes, gives, fields, differentiable=True, start=_flow_cuda.forward)
+
+    grads = {f"grad of {name}": array for name, array in takes.items()}
+    takes = {"grad_output": rows, "grad_log_det": one_per_row} | weights | trace
+    return forward, Signature("flow_backward", takes, grads, (*takes, *grads, *sizes), start=_flow_cuda.backward)
+
+
+_described = functools.lru_cache(maxsize=256)(_describe)
+
+
+@functools.lru_cache(maxsize=256)
+def _road(dim: int, layers: int, hidden: int, inverse: bool) -> Road:
+    return _described(dim, layers, hidden, inverse, False)[0].road
+
+
+def _sizes(x: Tensor, w1: Tensor) -> tuple[int, int, int]:
+    """The dim, number of layers and hidden width."""
+    shape, stack = x.shape, w1.shape
     if len(shape) != 2 or shape[1] < 2 or len(stack) != 3 or stack[0] < 1 or stack[2] < 1:
         raise ValueError(
             f"{_NAME}: the input has shape {tuple(shape)} and w1 {tuple(stack)}, "
             "expected (batch, dim >= 2) and (layers >= 1, half, hidden >= 1)."
         )
-    (batch, dim), (layers, _, hidden), dtype, device = shape, stack, x.dtype, x.device
-    for name, weight, expected in zip(_WEIGHT_NAMES, weights, _weight_shapes(dim, layers, hidden), strict=True):
-        check_like(_NAME, name, weight, expected, dtype, device)
-    return batch, dim, hidden, layers
+    return shape[1], stack[0], stack[2]
 
 
-def _trace_shapes(batch: int, dim: int, hidden: int, layers: int) -> tuple[tuple[int, int, int], ...]:
-    """The chain, hidden units and log-scales of `FlowTrace` in csrc/core/flow.h, which lie in one flat tensor."""
-    half = (dim + 1) // 2
-    return (layers + 2, batch, half), (layers, batch, hidden), (layers, batch, half)
+def _with_trace(results: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """The op gives an empty trace where the kernel gives none."""
+    return tuple(results) if len(results) == 3 else (*results, results[0].new_empty(0))
 
 
-def _trace_sizes(shape: tuple[int, int, int, int]) -> list[int]:
-    return [count * batch * width for count, batch, width in _trace_shapes(*shape)]
+def _allocate(*arguments: Any) -> tuple[Tensor, ...]:
+    *tensors, inverse, keep_trace = arguments
+    return _with_trace(_describe(*_sizes(*tensors[:2]), inverse, keep_trace)[0].allocate(_NAME, *tensors))
 
 
-def _trace_parts(trace: Tensor, shape: tuple[int, int, int, int]) -> list[Tensor]:
-    return list(map(Tensor.view, trace.split_with_sizes(_trace_sizes(shape)), _trace_shapes(*shape)))
-
-
-def _allocate(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
-    *weights, _, keep_trace = rest
-    shape = _checked_shape(x, weights)
-    return x.new_empty(*shape[:2]), x.new_empty(shape[0]), x.new_empty(sum(_trace_sizes(shape)) if keep_trace else 0)
-
-
-def _kernel(
-    x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, inverse: bool, keep_trace: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    output, log_det, trace = outputs = _allocate(x, w1, b1, w2, b2, inverse, keep_trace)
-    if not (launch := _native.launcher(x.device)):
-        return _registry.run_twin(reference.coupling_flow, x, w1, b1, w2, b2, inverse, keep_trace)
-    x, weights = x.contiguous(), (w1.contiguous(), b1.contiguous(), w2.contiguous(), b2.contiguous())
-    (batch, dim), (layers, hidden) = x.shape, b1.shape
-    shape = batch, dim, hidden, layers
-    if _native.is_cpu(launch) or _flow_cuda.prefers_fused_kernel(shape, x.dtype):
-        flat_parts = trace.split_with_sizes(_trace_sizes(shape)) if keep_trace else (None, None, None)
-        launch("flow", x.dtype == torch.float64, x, *weights, output, log_det, *flat_parts, *shape, inverse)
-    else:
-        parts = _trace_parts(trace, shape) if keep_trace else None
-        _flow_cuda.forward(launch, x, weights, output, log_det, parts, inverse)
-    return outputs
+def _kernel(*arguments: Any) -> tuple[Tensor, ...]:
+    *tensors, inverse, keep_trace = arguments
+    signature = _described(*_sizes(*tensors[:2]), inverse, keep_trace)[0]
+    return _with_trace(_registry.run(signature, _NAME, *tensors, twin=lambda: reference.coupling_flow(*arguments)))
 
 
 def _allocate_backward(grad_output: Tensor, grad_log_det: Tensor, trace: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    weights = rest[:-1]
-    shape, dtype, device = _checked_shape(grad_output, weights), grad_output.dtype, grad_output.device
-    check_like(_NAME, "grad_log_det", grad_log_det, shape[:1], dtype, device)
-    check_like(_NAME, "trace", trace, (sum(_trace_sizes(shape)),), dtype, device)
-    return tuple(tensor.new_empty(tensor.shape) for tensor in (grad_output, *weights))
+    signature = _describe(*_sizes(grad_output, rest[0]), rest[-1], True)[1]
+    return signature.allocate(_NAME, grad_output, grad_log_det, *rest[:-1], trace)
 
 
-def _kernel_backward(*args: Any) -> tuple[Tensor, ...]:
-    grads, inverse = _allocate_backward(*args), args[-1]
-    grad_output, grad_log_det, trace, *weights = map(Tensor.contiguous, args[:-1])
-    launch = _registry.backward_launcher(trace.device)
-    (batch, dim), (layers, hidden) = grad_output.shape, weights[1].shape
-    shape = batch, dim, hidden, layers
-    if _native.is_cpu(launch):
-        tensors = grad_output, grad_log_det, *weights, *trace.split_with_sizes(_trace_sizes(shape)), *grads
-        launch("flow_backward", trace.dtype == torch.float64, *tensors, *shape, inverse)
-    else:
-        _flow_cuda.backward(launch, grad_output, grad_log_det, weights, _trace_parts(trace, shape), grads, inverse)
-    return grads
+def _kernel_backward(grad_output: Tensor, grad_log_det: Tensor, trace: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    signature = _described(*_sizes(grad_output, rest[0]), rest[-1], True)[1]
+    return _registry.run(signature, _NAME, grad_output, grad_log_det, *rest[:-1], trace)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
@@ -185,7 +178,9 @@ def _gradient(ctx: Any, grad_output: Tensor | None, grad_log_det: Tensor | None,
         return *_registry.twin_gradient(twin, (x, *weights), (grad_output, grad_log_det)), None, None
     if not ctx.kept_trace:  # a graph that was recorded without gradients
         trace = _op(x, *weights, ctx.inverse, True)[2]
-    return *_backward(grad_output, grad_log_det, trace, *weights, ctx.inverse), None, None
+    road = _native.is_eager() and _described(*_sizes(x, weights[0]), ctx.inverse, True)[1].road
+    grads = road and road(grad_output, grad_log_det, *weights, trace)
+    return *(grads or _backward(grad_output, grad_log_det, trace, *weights, ctx.inverse)), None, None
 
 
 _WEIGHTS = "Tensor w1, Tensor b1, Tensor w2, Tensor b2"

@@ -1,13 +1,13 @@
 """Temporal IoU: of every pair from two lists of spans, or of two lists side by side."""
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from openvmr_ext import _native, _registry, reference
-from openvmr_ext._checks import check_choice, check_like, check_spans, promoted, widened
+from openvmr_ext._checks import check_choice, promoted, widened
+from openvmr_ext._signature import LEADING, Array, Axis, Signature, check_layout
 
 #: The values of `Measure` in csrc/core/iou.h.
 MEASURES = {"iou": 0, "generalized": 1, "iou_and_union": 2, "hull_iou": 3, "chain_iou": 4, "over_first": 5}
@@ -57,10 +57,13 @@ def paired_generalized_temporal_iou(a: Tensor, b: Tensor) -> Tensor:
 
 def overlap(a: Tensor, b: Tensor, measure: str, paired: bool) -> Tensor:
     """Any of `MEASURES`. "iou_and_union" stacks its two results on a new first axis."""
+    if _native.is_eager() and (results := _ROADS[paired][measure](a, b)):
+        return results[0]
     a, b = promoted(widened(_NAME, "a", a), widened(_NAME, "b", b))
     own = 1 if paired else 2
     if a.shape[:-own] != b.shape[:-own]:
-        _check_layouts(a, b, paired)
+        for name, spans, axes in zip("ab", (a, b), _layouts(paired), strict=True):
+            check_layout(_NAME, name, spans, axes)
         try:
             leading = torch.broadcast_shapes(a.shape[:-own], b.shape[:-own])
         except RuntimeError:
@@ -69,63 +72,58 @@ def overlap(a: Tensor, b: Tensor, measure: str, paired: bool) -> Tensor:
     return _forward(a, b, measure, paired)
 
 
-def _check_layouts(a: Tensor, b: Tensor, paired: bool) -> None:
-    check_spans(_NAME, "a", a, "(..., 2)" if paired else "(..., N, 2)", a.ndim >= 2 - paired)
-    check_spans(_NAME, "b", b, "(..., 2)" if paired else "(..., M, 2)", b.ndim >= 2 - paired)
+def _layouts(paired: bool) -> tuple[tuple[Axis, ...], tuple[Axis, ...]]:
+    return ((LEADING, 2), (LEADING, 2)) if paired else ((LEADING, "N", 2), (LEADING, "M", 2))
 
 
-def _output_shape(a: Tensor, b: Tensor, measure: str, paired: bool) -> tuple[int, ...]:
-    _check_layouts(a, b, paired)
+def _describe(measure: str, paired: bool) -> tuple[Signature, Signature]:
+    """The kernel, and its gradient's."""
+    a, b = map(Array, _layouts(paired))
+    out = Array((2,) * (measure == "iou_and_union") + ((LEADING,) if paired else (LEADING, "N", "M")))
+    rest = *((1, LEADING, LEADING) if paired else (LEADING, "N", "M")), MEASURES[measure], paired
+    takes, grads = {"a": a, "b": b, "grad": out}, {"grad_a": a, "grad_b": b}
+    return (
+        Signature("iou", {"a": a, "b": b}, {"out": out}, ("a", "b", "out", *rest), differentiable=True),
+        Signature("iou_backward", takes, grads, (*takes, *grads, *rest)),
+    )
+
+
+SIGNATURES = {(measure, paired): _describe(measure, paired) for measure in MEASURES for paired in (False, True)}
+_ROADS = [{measure: SIGNATURES[measure, paired][0].road for measure in MEASURES} for paired in (False, True)]
+
+
+def _signatures(measure: str, paired: bool) -> tuple[Signature, Signature]:
     check_choice(_NAME, "measure", measure, MEASURES)
-    *leading, _ = a.shape
-    columns = () if paired else (b.shape[-2],)
-    check_like(_NAME, "b", b, a.shape if paired else (*leading[:-1], *columns, 2), a.dtype, a.device)
-    return (2, *leading, *columns) if measure == "iou_and_union" else (*leading, *columns)
+    return SIGNATURES[measure, paired]
 
 
-def _sizes(a: Tensor, b: Tensor, paired: bool) -> tuple[int, int, int]:
-    if paired:
-        return 1, a.numel() // 2, a.numel() // 2
-    *leading, n, _ = a.shape
-    return math.prod(leading), n, b.shape[-2]
+def _allocate(a: Tensor, b: Tensor, *options: Any) -> Tensor:
+    return _signatures(*options)[0].allocate(_NAME, a, b)[0]
 
 
-def _allocate(a: Tensor, b: Tensor, measure: str, paired: bool) -> Tensor:
-    return a.new_empty(_output_shape(a, b, measure, paired))
+def _kernel(a: Tensor, b: Tensor, *options: Any) -> Tensor:
+    return _registry.run(_signatures(*options)[0], _NAME, a, b, twin=lambda: reference.temporal_iou(a, b, *options))[0]
 
 
-def _kernel(a: Tensor, b: Tensor, measure: str, paired: bool) -> Tensor:
-    out = _allocate(a, b, measure, paired)
-    if not (launch := _native.launcher(a.device)):
-        return _registry.run_twin(reference.temporal_iou, a, b, measure, paired)
-    tensors = a.contiguous(), b.contiguous(), out
-    launch("iou", a.dtype == torch.float64, *tensors, *_sizes(a, b, paired), MEASURES[measure], paired)
-    return out
+def _allocate_backward(a: Tensor, b: Tensor, grad: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    return _signatures(*options)[1].allocate(_NAME, a, b, grad)
 
 
-def _allocate_backward(a: Tensor, b: Tensor, grad: Tensor, measure: str, paired: bool) -> tuple[Tensor, Tensor]:
-    check_like(_NAME, "grad", grad, _output_shape(a, b, measure, paired), a.dtype, a.device)
-    return a.new_empty(a.shape), b.new_empty(b.shape)
-
-
-def _kernel_backward(a: Tensor, b: Tensor, grad: Tensor, measure: str, paired: bool) -> tuple[Tensor, Tensor]:
-    grads = _allocate_backward(a, b, grad, measure, paired)
-    launch = _registry.backward_launcher(a.device)
-    tensors = a.contiguous(), b.contiguous(), grad.contiguous(), *grads
-    launch("iou_backward", a.dtype == torch.float64, *tensors, *_sizes(a, b, paired), MEASURES[measure], paired)
-    return grads
+def _kernel_backward(a: Tensor, b: Tensor, grad: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    return _registry.run(_signatures(*options)[1], _NAME, a, b, grad)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:2])
-    ctx.options = inputs[2:]
+    ctx.options = tuple(inputs[2:])
 
 
 def _gradient(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     spans, options = ctx.saved_tensors, ctx.options
     if _registry.needs_twin_gradient(grad.device):
         return *_registry.twin_gradient(lambda a, b: reference.temporal_iou(a, b, *options), spans, grad), None, None
-    return *_backward(*spans, grad, *options), None, None
+    grads = _native.is_eager() and SIGNATURES[options][1].road(*spans, grad)
+    return *(grads or _backward(*spans, grad, *options)), None, None
 
 
 _op = _registry.define("temporal_iou(Tensor a, Tensor b, str measure, bool paired) -> Tensor", _kernel, _allocate)

@@ -1,5 +1,6 @@
 """Batched greedy non-maximum suppression, hard and soft."""
 
+import functools
 import math
 from typing import Any, Literal
 
@@ -7,8 +8,8 @@ import torch
 from torch import Tensor
 
 from openvmr_ext import _native, _registry, reference
-from openvmr_ext._checks import check_choice, check_like, check_spans, promoted, widened
-from openvmr_ext._registry import dense
+from openvmr_ext._checks import check_choice, promoted, widened
+from openvmr_ext._signature import Array, Number, Signature
 
 #: The values of `Formula` in csrc/core/span.h, and of `Decay` in csrc/core/nms.h.
 FORMULAS = {"sum": 0, "hull": 1, "chain": 2, "chain_swapped": 3, "padded": 4, "floored": 5, "hull_narrowed": 6}
@@ -47,6 +48,8 @@ def temporal_nms(
     >>> temporal_nms(spans, torch.tensor([[0.8, 0.9, 0.3]]), 0.5, top_k=3)
     tensor([[ 1,  2, -1]])
     """
+    if _native.is_eager() and (results := _HARD.road(spans, scores, labels, valid, top_k, threshold)):
+        return results[0]
     spans, scores, labels = _prepared("temporal_nms", spans, scores, labels)
     return _hard(spans, scores, threshold, top_k, labels, valid)
 
@@ -79,9 +82,13 @@ def soft_nms(
     >>> soft_nms(spans, torch.tensor([[0.9, 0.8, 0.5]]), top_k=3, method="linear")
     (tensor([[0, 2, 1]]), tensor([[0.9000, 0.5000, 0.4000]]))
     """
-    check_choice("soft_nms", "method", method, ("gaussian", "linear"))
-    spans, scores, labels = _prepared("soft_nms", spans, scores, labels)
+    check_choice("soft_nms", "method", method, _SOFT_ROADS)
     threshold = threshold if method == "linear" else 0.0
+    if _native.is_eager() and (
+        results := _SOFT_ROADS[method](spans, scores, labels, valid, top_k, threshold, 0.0, sigma, min_score)
+    ):
+        return results
+    spans, scores, labels = _prepared("soft_nms", spans, scores, labels)
     return _soft(spans, scores, top_k, threshold, labels, valid, method, sigma, min_score, "sum", 0.0)
 
 
@@ -90,89 +97,68 @@ def _prepared(op: str, spans: Tensor, scores: Tensor, labels: Tensor | None) -> 
     return spans, scores, labels.long() if isinstance(labels, Tensor) and labels.dtype in _INTEGERS else labels
 
 
-def check_rule(op: str, threshold: float, decay: str, sigma: float, min_score: float, formula: str) -> None:
+def rule_fields(op: str, formula: str, decay: str) -> tuple[dict[str, Number], tuple[Any, ...]]:
+    """The numbers that a rule takes, and the last fields of `NmsArgs`."""
     check_choice(op, "decay", decay, DECAYS)
     check_choice(op, "formula", formula, FORMULAS)
-    if math.isnan(threshold) or math.isnan(min_score):
-        raise ValueError(f"{op}: threshold is {threshold} and min_score is {min_score}, expected numbers.")
-    if decay == "gaussian" and not sigma >= MIN_SIGMA:
-        raise ValueError(f"{op}: sigma is {sigma}, expected {MIN_SIGMA} or more.")
+    sigma = Number(MIN_SIGMA) if decay == "gaussian" else Number()
+    numbers = {"threshold": Number(), "slope": Number(), "sigma": sigma, "min_score": Number()}
+    return numbers, (FORMULAS[formula], DECAYS[decay], *numbers)
 
 
-def check_size(op: str, n: int, top_k: int) -> None:
-    """A tracer's symbolic sizes pass, since comparing would bound them. They are checked when the graph runs."""
-    if type(n) is int and n > MAX_SPANS:
-        raise ValueError(f"{op}: a video has {n:,} spans, above the limit of {MAX_SPANS:,}.")
-    if type(top_k) is int and top_k > MAX_SPANS:
-        raise ValueError(f"{op}: top_k is {top_k:,}, above the limit of {MAX_SPANS:,}. To keep all, pass {n}.")
+_BATCH: dict[str, Array | Number] = {
+    "spans": Array(("B", "N", 2)),
+    "scores": Array(("B", "N")),
+    "labels": Array(("B", "N"), torch.int64, optional=True),
+    "valid": Array(("B", "N"), torch.bool, optional=True),
+    "top_k": Number(0, MAX_SPANS, whole=True, advice=" To keep all, pass {N}."),
+}
+_INPUTS, _SIZES = ("spans", "scores", "labels", "valid"), ("B", "N", "top_k")
+_PICKS = {"picks": Array(("B", "top_k"), torch.int64)}
+_HARD = Signature(
+    "nms",
+    _BATCH | {"threshold": Number()},
+    _PICKS,
+    (*_INPUTS, "picks", None, None, None, *_SIZES, FORMULAS["sum"], DECAYS["remove"], "threshold", 0.0, 1.0, -math.inf),
+    {"N": MAX_SPANS},
+)
 
 
-def _allocate_picks(
-    op: str, spans: Tensor, scores: Tensor, top_k: int, labels: Tensor | None, valid: Tensor | None
-) -> Tensor:
-    check_spans(op, "spans", spans, "(B, N, 2)", spans.ndim == 3)
-    batch, n, _ = spans.shape
-    device = spans.device
-    check_like(op, "scores", scores, (batch, n), spans.dtype, device)
-    check_like(op, "labels", labels, (batch, n), torch.int64, device)
-    check_like(op, "valid", valid, (batch, n), torch.bool, device)
-    if top_k < 0:
-        raise ValueError(f"{op}: top_k is {top_k}, expected 0 or more. To keep all, pass the number of spans.")
-    check_size(op, n, top_k)
-    return torch.empty(batch, top_k, dtype=torch.int64, device=device)
+@functools.cache
+def _soft_signature(formula: str, decay: str) -> Signature:
+    (numbers, rule), gives = rule_fields("soft_nms", formula, decay), _PICKS | {"kept": Array(("B", "top_k"))}
+    return Signature("nms", {**_BATCH, **numbers}, gives, (*_INPUTS, *gives, None, None, *_SIZES, *rule), _HARD.limits)
 
 
-def _select(
-    picks: Tensor,
-    picked_scores: Tensor | None,
-    spans: Tensor,
-    scores: Tensor,
-    top_k: int,
-    threshold: float,
-    labels: Tensor | None,
-    valid: Tensor | None,
-    decay: str = "remove",
-    sigma: float = 1.0,
-    min_score: float = -math.inf,
-    formula: str = "sum",
-    slope: float = 0.0,
-) -> Any:
-    if not (launch := _native.launcher(spans.device)):
-        rule = top_k, threshold, labels, valid, decay, sigma, min_score, formula, slope
-        return _registry.run_twin(reference.nms, spans.detach(), scores.detach(), *rule)
-    launch(
-        "nms", spans.dtype == torch.float64,
-        spans.contiguous(), scores.contiguous(), dense(labels), dense(valid), picks, picked_scores, None,
-        *scores.shape, top_k, FORMULAS[formula], DECAYS[decay], threshold, slope, sigma, min_score,
-    )  # fmt: skip
-    return picks, picked_scores
+_SOFT_ROADS = {method: _soft_signature("sum", method).road for method in ("gaussian", "linear")}
 
 
-def _allocate_hard(
-    spans: Tensor, scores: Tensor, threshold: float, top_k: int, labels: Tensor | None, valid: Tensor | None
-) -> Tensor:
-    if math.isnan(threshold):
-        raise ValueError("temporal_nms: threshold is nan, expected a number.")
-    return _allocate_picks("temporal_nms", spans, scores, top_k, labels, valid)
+def _allocate_hard(spans: Tensor, scores: Tensor, threshold: float, top_k: int, *masks: Tensor | None) -> Tensor:
+    return _HARD.allocate("temporal_nms", spans, scores, *masks, top_k, threshold)[0]
 
 
-def _kernel_hard(
-    spans: Tensor, scores: Tensor, threshold: float, top_k: int, labels: Tensor | None, valid: Tensor | None
-) -> Tensor:
-    picks = _allocate_hard(spans, scores, threshold, top_k, labels, valid)
-    return _select(picks, None, spans, scores, top_k, threshold, labels, valid)[0]
+def _kernel_hard(spans: Tensor, scores: Tensor, threshold: float, top_k: int, *masks: Any) -> Tensor:
+    def twin() -> Tensor:
+        return reference.nms(spans.detach(), scores.detach(), top_k, threshold, *masks)[0]
+
+    return _registry.run(_HARD, "temporal_nms", spans, scores, *masks, top_k, threshold, twin=twin)[0]
 
 
-def _allocate_soft(
-    spans: Tensor, scores: Tensor, top_k: int, threshold: float, labels: Tensor | None, valid: Tensor | None, *rule: Any
-) -> tuple[Tensor, Tensor]:
-    check_rule("soft_nms", threshold, *rule[:4])
-    picks = _allocate_picks("soft_nms", spans, scores, top_k, labels, valid)
-    return picks, scores.new_empty(picks.shape)
+def _soft_call(spans: Tensor, scores: Tensor, *rest: Any) -> tuple[Signature, tuple[Any, ...]]:
+    """From the registered op's arguments to the kernel's."""
+    top_k, threshold, labels, valid, decay, sigma, min_score, formula, slope = rest
+    return _soft_signature(formula, decay), (spans, scores, labels, valid, top_k, threshold, slope, sigma, min_score)
 
 
-def _kernel_soft(*args: Any) -> tuple[Tensor, Tensor]:
-    return _select(*_allocate_soft(*args), *args)
+def _allocate_soft(*given: Any) -> tuple[Tensor, ...]:
+    signature, arguments = _soft_call(*given)
+    return signature.allocate("soft_nms", *arguments)
+
+
+def _kernel_soft(spans: Tensor, scores: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    signature, arguments = _soft_call(spans, scores, *rest)
+    twin = functools.partial(reference.nms, spans.detach(), scores.detach(), *rest)
+    return _registry.run(signature, "soft_nms", *arguments, twin=twin)
 
 
 _hard = _registry.define(

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from openvmr_ext import _native, _registry, reference
-from openvmr_ext._checks import check_choice, check_float, check_like, widened
-from openvmr_ext._registry import dense
+from openvmr_ext._checks import check_choice, widened
+from openvmr_ext._signature import LEADING, Array, Signature
 
 #: The values of `Reduction` in csrc/core/pu.h.
 REDUCTIONS = {"balanced": 0, "mean": 1, "sum": 2}
@@ -33,8 +33,10 @@ def pu_negatives(
     >>> pu_negatives(torch.tensor([0.9, 0.2, 0.1, 0.1]), torch.tensor([True, False, False, False]))
     tensor([False, False,  True, False])
     """
-    scores = widened("pu_negatives", "scores", scores)
-    return _negatives(scores, positive, _as_count("pu_negatives", count, scores), valid)
+    count = None if count is None else _as_count("pu_negatives", count, scores)
+    if _native.is_eager() and (results := _NEGATIVES.road(scores, positive, count, valid)):
+        return results[0]
+    return _negatives(widened("pu_negatives", "scores", scores), positive, count, valid)
 
 
 def pu_loss(
@@ -55,70 +57,66 @@ def pu_loss(
     >>> pu_loss(torch.zeros(4), torch.tensor([True, False, False, False]))  # 2 log 2
     tensor(1.3863)
     """
-    logits = widened("pu_loss", "logits", logits)
-    return _loss(logits, positive, _as_count("pu_loss", count, logits), valid, reduction)[0]
+    count = None if count is None else _as_count("pu_loss", count, logits)
+    if _native.is_eager() and (results := _loss_signature(reduction).road(logits, positive, count, valid)):
+        return results[0]
+    return _loss(widened("pu_loss", "logits", logits), positive, count, valid, reduction)[0]
 
 
-def _as_count(op: str, count: int | Tensor | None, scores: Tensor) -> Tensor | None:
-    if count is None or isinstance(count, Tensor):
+def _as_count(op: str, count: int | Tensor, scores: Tensor) -> Tensor:
+    if isinstance(count, Tensor):
         return count
     if not isinstance(count, (int, torch.SymInt)) and not hasattr(count, "__index__"):
         raise TypeError(f"{op}: count is {count!r}, expected a whole number.")
     if count < 0:
         raise ValueError(f"{op}: count is {count}, expected 0 or more.")
-    return scores.new_full((), count, dtype=torch.int64)
+    return widened(op, "the first argument", scores).new_full((), count, dtype=torch.int64)
 
 
-def _check(op: str, scores: Tensor, positive: Tensor, count: Tensor | None, valid: Tensor | None) -> None:
-    check_float(op, "the first argument", scores)
-    shape, device = scores.shape, scores.device
-    check_like(op, "positive", positive, shape, torch.bool, device)
-    check_like(op, "count", count, (), torch.int64, device)
-    check_like(op, "valid", valid, shape, torch.bool, device)
+_VALUES, _MASK = Array((LEADING,)), Array((LEADING,), torch.bool)
+_CLASSES = {
+    "positive": _MASK,
+    "count": Array((), torch.int64, optional=True),
+    "valid": _MASK._replace(optional=True),
+}
+_NEGATIVES = Signature(
+    "pu",
+    {"scores": _VALUES} | _CLASSES,
+    {"negatives": _MASK},
+    ("scores", "positive", "valid", "count", "negatives", None, None, LEADING, 0),
+)
+LOSSES = {
+    reduction: Signature(
+        "pu",
+        {"logits": _VALUES} | _CLASSES,
+        {"loss": Array(()), "slopes": _VALUES},
+        ("logits", "positive", "valid", "count", None, "loss", "slopes", LEADING, code),
+        differentiable=True,
+    )
+    for reduction, code in REDUCTIONS.items()
+}
 
 
-def _start(
-    launch: _native.Launcher,
-    scores: Tensor,
-    positive: Tensor,
-    count: Tensor | None,
-    valid: Tensor | None,
-    outputs: tuple[Tensor | None, Tensor | None, Tensor | None],
-    reduction: int = 0,
-) -> None:
-    inputs = scores.contiguous(), positive.contiguous(), dense(valid), count
-    launch("pu", scores.dtype == torch.float64, *inputs, *outputs, scores.numel(), reduction)
-
-
-def _allocate_negatives(scores: Tensor, positive: Tensor, count: Tensor | None, valid: Tensor | None) -> Tensor:
-    _check("pu_negatives", scores, positive, count, valid)
-    return positive.new_empty(scores.shape)
-
-
-def _kernel_negatives(scores: Tensor, positive: Tensor, count: Tensor | None, valid: Tensor | None) -> Tensor:
-    negatives = _allocate_negatives(scores, positive, count, valid)
-    if not (launch := _native.launcher(scores.device)):
-        return _registry.run_twin(reference.pu_negatives, scores, positive, count, valid)
-    _start(launch, scores, positive, count, valid, (negatives, None, None))
-    return negatives
-
-
-def _allocate_loss(
-    logits: Tensor, positive: Tensor, count: Tensor | None, valid: Tensor | None, reduction: str
-) -> tuple[Tensor, Tensor]:
-    _check("pu_loss", logits, positive, count, valid)
+def _loss_signature(reduction: str) -> Signature:
     check_choice("pu_loss", "reduction", reduction, REDUCTIONS)
-    return logits.new_empty(()), logits.new_empty(logits.shape)
+    return LOSSES[reduction]
 
 
-def _kernel_loss(
-    logits: Tensor, positive: Tensor, count: Tensor | None, valid: Tensor | None, reduction: str
-) -> tuple[Tensor, Tensor]:
-    loss, slopes = _allocate_loss(logits, positive, count, valid, reduction)
-    if not (launch := _native.launcher(logits.device)):
-        return _registry.run_twin(reference.pu_loss, logits, positive, count, valid, reduction)
-    _start(launch, logits, positive, count, valid, (None, loss, slopes), REDUCTIONS[reduction])
-    return loss, slopes
+def _allocate_negatives(*arguments: Any) -> Tensor:
+    return _NEGATIVES.allocate("pu_negatives", *arguments)[0]
+
+
+def _kernel_negatives(*arguments: Any) -> Tensor:
+    return _registry.run(_NEGATIVES, "pu_negatives", *arguments, twin=lambda: reference.pu_negatives(*arguments))[0]
+
+
+def _allocate_loss(*arguments: Any) -> tuple[Tensor, ...]:
+    return _loss_signature(arguments[-1]).allocate("pu_loss", *arguments[:-1])
+
+
+def _kernel_loss(*arguments: Any) -> tuple[Tensor, ...]:
+    signature = _loss_signature(arguments[-1])
+    return _registry.run(signature, "pu_loss", *arguments[:-1], twin=lambda: reference.pu_loss(*arguments))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:

@@ -9,6 +9,8 @@
 // part is one short; the weights that would serve its missing feature are never read, and their gradients are zero.
 #pragma once
 
+#include <type_traits>
+
 #include "core/math.h"
 
 namespace openvmr {
@@ -41,9 +43,9 @@ template <typename T>
 struct FlowArgs {
   const T* input;  // (batch, dim)
   FlowWeights<const T> weights;
-  T* output;           // (batch, dim)
-  T* log_det;          // (batch), of the direction taken
-  FlowTrace<T> trace;  // all null when no gradient is wanted
+  T* output;   // (batch, dim)
+  T* log_det;  // (batch), of the direction taken
+  T* trace;    // the arrays of a FlowTrace, end to end; null when no gradient is wanted
   FlowShape shape;
   bool inverse;
 };
@@ -54,7 +56,7 @@ struct FlowBackwardArgs {
   const T* grad_output;
   const T* grad_log_det;
   FlowWeights<const T> weights;
-  FlowTrace<const T> trace;
+  const T* trace;
   T* grad_input;
   FlowWeights<T> grad_weights;
   FlowShape shape;
@@ -62,6 +64,16 @@ struct FlowBackwardArgs {
 };
 
 OPENVMR_INLINE int64_t half_of(FlowShape shape) { return (shape.dim + 1) / 2; }
+
+// All null for a null trace.
+template <typename Args>
+OPENVMR_INLINE auto trace_of(const Args& args) {
+  using Trace = FlowTrace<std::remove_pointer_t<decltype(args.trace)>>;
+  if (!args.trace) return Trace{};
+  const FlowShape shape = args.shape;
+  const auto hidden = args.trace + (shape.layers + 2) * shape.batch * half_of(shape);
+  return Trace{args.trace, hidden, hidden + shape.layers * shape.batch * shape.hidden};
+}
 
 // The width of a link of the chain, and where it lies in a row.
 OPENVMR_INLINE int64_t link_width(FlowShape shape, int64_t link) { return (shape.dim + link % 2) / 2; }

@@ -87,6 +87,21 @@ OPENVMR_INLINE V share_of_max(V x, V y) {
   return x > y ? splat<V>(T(1)) : (x < y ? V{} : splat<V>(T(0.5)));
 }
 
+// For two finite spans in order, not both empty, these measures are the signed overlap over the hull, or else 0.
+constexpr bool has_ordered_form(Measure measure) {
+  return measure != Measure::kIouAndUnion && measure != Measure::kOverFirst;
+}
+
+template <typename V>
+OPENVMR_INLINE PairGradient<V> ordered_pair_backward(Measure measure, Span<V> a, Span<V> b, V grad) {
+  const V overlap = signed_overlap(a, b), reciprocal = Scalar<V>(1) / hull(a, b);
+  const V d_overlap = measure == Measure::kGeneralized ? grad * reciprocal : overlap >= V{} ? grad * reciprocal : V{};
+  const V d_hull = d_overlap * -(overlap * reciprocal), both = d_overlap + d_hull, tied = both * Scalar<V>(0.5);
+  const V start = a.start > b.start ? d_overlap : a.start < b.start ? d_hull : tied;
+  const V end = a.end < b.end ? d_overlap : a.end > b.end ? d_hull : tied;
+  return {{-start, end}, {start - both, both - end}};
+}
+
 // `grad.denominator` is zero unless the measure is kIouAndUnion.
 template <typename V>
 OPENVMR_INLINE PairGradient<V> measure_pair_backward(Measure measure, Span<V> a, Span<V> b, Overlap<V> grad) {

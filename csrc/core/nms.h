@@ -14,7 +14,7 @@ enum class Decay : int {
   kZero,      // by 0
 };
 
-// All arrays are contiguous, and n is below 2^31. Every output slot is written.
+// All arrays are contiguous, and n is below 2^31. Every output slot is written, but in `picked_rows`.
 template <typename T>
 struct NmsArgs {
   const T* spans;         // (batch, n, 2)
@@ -24,6 +24,7 @@ struct NmsArgs {
   int64_t* picks;         // (batch, top_k), padded with -1
   T* picked_scores;       // (batch, top_k), each pick's score when it was picked, padded with 0; or null
   int64_t* tallies;       // (batch, 2): the picks made, and the valid spans that were malformed; or null. CPU only
+  T* picked_rows;         // (batch, top_k, 3): each pick's start, end and score, with no padding; or null. CPU only
   int64_t batch, n, top_k;
   Formula formula;
   Decay decay;

@@ -43,7 +43,7 @@ struct ForwardMemory {
 template <typename T>
 void forward_block(const FlowArgs<T>& args, Range block, const ForwardMemory<T>& memory, Member member, T* panel) {
   const FlowShape shape = args.shape;
-  const FlowTrace<T> trace = args.trace;
+  const FlowTrace<T> trace = trace_of(args);
   const bool inverse = args.inverse;
   const int64_t rows = block.size(), half = half_of(shape), units = shape.hidden;
   const Range my_rows = member.share_of(rows);
@@ -119,9 +119,7 @@ void compute(const FlowArgs<T>& args, int threads) {
   const FlowShape shape = args.shape;
   if (shape.batch == 0) return;
   prefer_huge_pages(args.output, shape.batch * shape.dim);
-  prefer_huge_pages(args.trace.chain, (shape.layers + 2) * shape.batch * half_of(shape));
-  prefer_huge_pages(args.trace.hidden, shape.layers * shape.batch * shape.hidden);
-  prefer_huge_pages(args.trace.log_scales, shape.layers * shape.batch * half_of(shape));
+  prefer_huge_pages(args.trace, shape.batch * ((2 * shape.layers + 2) * half_of(shape) + shape.layers * shape.hidden));
   const Division division(shape, threads, kTileColumns<T>);
   const auto panels = make_panels<T>(division.teams * division.members);
   const Scratch memory(division.teams, [&](Arena& arena) {

@@ -47,8 +47,9 @@ void backward_block(const FlowBackwardArgs<T>& args, Range block, const Gradient
     const int64_t layer = Step(shape, inverse, s).layer;
     const int64_t width = link_width(shape, layer), inputs = link_width(shape, layer + 1);
     const Matrix<T> moved = grads.links[layer % 2], condition = grads.links[1 - layer % 2];
-    const auto lower = traced(args.trace.chain, layer, half), log_scales = traced(args.trace.log_scales, layer, half);
-    const auto hidden = traced(args.trace.hidden, layer, units);
+    const auto lower = traced(trace_of(args).chain, layer, half),
+               log_scales = traced(trace_of(args).log_scales, layer, half);
+    const auto hidden = traced(trace_of(args).hidden, layer, units);
 
     for (int64_t r = my_rows.begin; r < my_rows.end; ++r) {
       const Vec<T> grad_log_det = broadcast(args.grad_log_det[block.begin + r]);
@@ -72,7 +73,7 @@ void backward_block(const FlowBackwardArgs<T>& args, Range block, const Gradient
       }
     }
     const FlowWeights<T> to = args.grad_weights;
-    const LinearGradient<T> first{traced(args.trace.chain, layer + 1, half),
+    const LinearGradient<T> first{traced(trace_of(args).chain, layer + 1, half),
                                   grads.hidden,
                                   slice(to.w1, layer, half, units),
                                   to.b1 + layer * units,

@@ -49,6 +49,19 @@ OPENVMR_INLINE Overlap<Vec<T>> load_overlap(const T* from, int64_t step, int64_t
   return {get(from), M == Measure::kIouAndUnion ? get(from + plane) : Vec<T>{}};
 }
 
+// Whether every span has a finite length of 0 or more.
+template <typename T>
+bool are_ordered(const Span<Vec<T>>* spans, int64_t vectors) {
+  Ints<T> faults{};
+  for (int64_t v = 0; v < vectors; ++v) faults |= ~((length(spans[v]) >= 0) & (length(spans[v]) < T(INFINITY)));
+  return lane_min(faults) == 0;
+}
+
+template <typename T>
+OPENVMR_INLINE bool has_length(Span<Vec<T>> one) {
+  return length(one)[0] > 0 && length(one)[0] < T(INFINITY);
+}
+
 // `rows` spans of `a` against all m of `b`.
 template <Measure M, typename T>
 void fill_rows(const T* a, int64_t rows, const T* b, int64_t m, T* out, int64_t plane) {
@@ -66,11 +79,20 @@ void fill_rows(const T* a, int64_t rows, const T* b, int64_t m, T* out, int64_t 
   for (int64_t first = 0; first < m; first += kColumnsPerBlock) {
     const int64_t columns = lesser(kColumnsPerBlock, m - first), whole = columns / lanes, rest = columns % lanes;
     for (int64_t j = 0; j < columns; j += lanes) block[j / lanes] = load_spans(b + 2 * (first + j), columns - j);
+    const bool ordered = M == Measure::kIou && rows > 4 && are_ordered<T>(block, whole);
     for (int64_t i = 0; i < rows; ++i) {
       const auto one = broadcast_span(a, i);
       T* row = out + i * m + first;
-      for (int64_t v = 0; v < whole; ++v) {
-        store_overlap<M>(row + v * lanes, 1, plane, measure_pair(M, one, block[v]), lanes);
+      if (ordered && has_length<T>(one)) {  // so no union is 0
+#pragma GCC unroll 2
+        for (int64_t v = 0; v < whole; ++v) {
+          const Vec<T> shared = intersection(one, block[v]);
+          store(row + v * lanes, shared / span_union(Formula::kSum, one, block[v], shared));
+        }
+      } else {
+        for (int64_t v = 0; v < whole; ++v) {
+          store_overlap<M>(row + v * lanes, 1, plane, measure_pair(M, one, block[v]), lanes);
+        }
       }
       if (rest) store_overlap<M>(row + whole * lanes, 1, plane, measure_pair(M, one, block[whole]), rest);
     }
@@ -111,20 +133,30 @@ OPENVMR_INLINE Span<V> operator+(Span<V> a, Span<V> b) {
 }
 
 // The gradients of `outer_count` spans, taken one at a time, against `inner_count` spans in vectors. The outer spans
-// are those of `a` unless Swapped. `sums` holds the inner spans' running gradients.
+// are those of `a` unless Swapped. `sums` has room for the inner spans' running gradients, and the spans.
 template <Measure M, bool Swapped, typename T>
 void differentiate(const T* outer, T* grad_outer, int64_t outer_count, const T* inner, T* grad_inner,
                    int64_t inner_count, const T* grad, int64_t m, int64_t plane, Span<Vec<T>>* sums) {
   using V = Vec<T>;
   constexpr int lanes = kLanes<T>;
   const int64_t outer_step = Swapped ? 1 : m, inner_step = Swapped ? m : 1;
-  for (int64_t j = 0; j < inner_count; j += lanes) sums[j / lanes] = Span<V>{};
+  const int64_t vectors = ceil_div(inner_count, lanes);
+  Span<V>* const spans = sums + vectors;
+  for (int64_t v = 0; v < vectors; ++v) {
+    sums[v] = Span<V>{}, spans[v] = load_spans(inner + 2 * v * lanes, inner_count - v * lanes);
+  }
+  const bool ordered = has_ordered_form(M) && !Swapped && are_ordered<T>(spans, vectors);
   for (int64_t i = 0; i < outer_count; ++i) {
     const auto one = broadcast_span(outer, i);
     Span<V> total{};
-    for (int64_t j = 0; j < inner_count; j += lanes) {
+    const int64_t quick = ordered && has_length<T>(one) ? inner_count / lanes : 0;
+    for (int64_t v = 0; v < quick; ++v) {
+      const auto pair = ordered_pair_backward(M, one, spans[v], load(grad + i * outer_step + v * lanes));
+      total = total + pair.a, sums[v] = sums[v] + pair.b;
+    }
+    for (int64_t j = quick * lanes; j < inner_count; j += lanes) {
       const int64_t count = inner_count - j;
-      const auto some = load_spans(inner + 2 * j, count);
+      const auto some = spans[j / lanes];
       const auto arriving = load_overlap<M>(grad + i * outer_step + j * inner_step, inner_step, plane, count);
       const auto pair = measure_pair_backward(M, Swapped ? some : one, Swapped ? one : some, arriving);
       total = total + (Swapped ? pair.b : pair.a);  // missing lanes get a gradient of zero, and add nothing
@@ -157,7 +189,8 @@ void backward_pairwise(const IouBackwardArgs<T>& args, int threads) {
   const int64_t tasks = args.batch * bands;
   const int team = team_size(threads, 4.0 * plane, kPairsPerThread, tasks);
   const bool narrow = is_narrow<T>(n, m);
-  const Scratch sums(team, [&](Arena& arena) { return arena.take<Span<Vec<T>>>((narrow ? n : m) / kLanes<T> + 1); });
+  const Scratch sums(team,
+                     [&](Arena& arena) { return arena.take<Span<Vec<T>>>(2 * ceil_div(narrow ? n : m, kLanes<T>)); });
   const Scratch banded(1, [&](Arena& arena) { return arena.take<T>(bands > 1 ? tasks * 2 * m : 0); });
   T* partial = bands > 1 ? banded[0] : args.grad_b;
 

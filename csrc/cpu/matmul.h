@@ -60,7 +60,7 @@ __attribute__((noinline)) void tile(const Product<T>& p, T* panel) {
   }
   const T *a = p.a.data, *b = p.b.data;
   const int64_t a_row = p.a.row_step, a_column = p.a.column_step, b_row = p.b.row_step;
-  for (int64_t k = p.depth; k > 0; --k, a += a_column, b += b_row) {
+  const auto step = [&]() __attribute__((always_inline)) {
     Vec<T> row[Vectors];
 #pragma GCC unroll 16
     for (int v = 0; v < Vectors; ++v) {
@@ -75,7 +75,16 @@ __attribute__((noinline)) void tile(const Product<T>& p, T* panel) {
 #pragma GCC unroll 16
       for (int v = 0; v < Vectors; ++v) sums[r][v] += factor * row[v];
     }
+    a += a_column, b += b_row;
+  };
+  int64_t k = p.depth;
+  if constexpr (Rows == kTileRows && Whole && C == Chore::kNone) {  // nearly all of a large product
+    for (int i = 0; i < Rows; ++i) {
+      for (int v = 0; v < Vectors * lanes; v += kCacheLine / sizeof(T)) __builtin_prefetch(p.out.at(i, v), 1);
+    }
+    for (; k >= 4; k -= 4) step(), step(), step(), step();
   }
+  for (; k > 0; --k) step();
   T* const out = p.out.data;
   const int64_t out_row = p.out.row_step;
   const Vec<T> floor = broadcast(p.relu ? T(0) : T(-INFINITY));
@@ -157,12 +166,40 @@ int64_t multiply_wide(const Product<T>& p, Range columns) {
   return columns.begin;
 }
 
+// With narrow vectors even the widest tile reads short runs of `b`, so one row instead reads a few whole rows at a
+// time. Returns the first column that is left.
+template <typename T>
+int64_t multiply_streaming(const Product<T> p, Range columns) {
+  constexpr int kStreams = 4;
+  const int64_t end = columns.begin + columns.size() / kLanes<T> * kLanes<T>;
+  T* const out = p.out.data;
+  for (int64_t j = columns.begin; j < end; j += kLanes<T>)
+    store(out + j, p.initial.data ? load(p.initial.data + j) : Vec<T>{});
+  const auto add_rows = [&](int64_t k, auto count) {
+    Vec<T> factors[count()];
+    for (int i = 0; i < count(); ++i) factors[i] = broadcast(*p.a.at(0, k + i));
+    const T* const b = p.b.at(k, 0);
+    for (int64_t j = columns.begin; j < end; j += kLanes<T>) {
+      Vec<T> sum = load(out + j);
+      for (int i = 0; i < count(); ++i) sum += factors[i] * load(b + i * p.b.row_step + j);
+      store(out + j, sum);
+    }
+  };
+  int64_t k = 0;
+  for (; k + kStreams <= p.depth; k += kStreams) add_rows(k, std::integral_constant<int, kStreams>{});
+  for (; k < p.depth; ++k) add_rows(k, std::integral_constant<int, 1>{});
+  for (int64_t j = columns.begin; p.relu && j < end; j += kLanes<T>) store(out + j, relu(load(out + j)));
+  return end;
+}
+
 // Computes the given columns of the product. `panel` is scratch for kPanelSize elements. Many rows copy each strip of
 // `b` as they first read it, because its own rows may lie a power of two apart, and so share cache sets.
 template <typename T>
 void multiply(const Product<T>& p, Range columns, T* panel) {
   const bool transposed = p.b.column_step != 1;
   if (!transposed) {
+    if (p.rows == 1 && kIsa != Isa::kAvx512 && columns.size() >= 32 * kLanes<T>)
+      columns.begin = multiply_streaming(p, columns);
     if (p.rows == 1) columns.begin = multiply_wide<1, 4>(p, columns);
     with_constant<1, 2, 3>(p.rows, [&](auto rows) { columns.begin = multiply_wide<rows(), 2>(p, columns); });
   }

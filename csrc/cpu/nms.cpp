@@ -13,6 +13,7 @@ constexpr int64_t kWorthSplitting = 1024;
 constexpr double kSpansPerThread = 1 << 15;
 constexpr int64_t kStage = 64;           // vectors
 constexpr int64_t kVideosAfterMiss = 3;  // a batch's videos tend to be alike
+constexpr int64_t kVideosOnLongList = 16;
 constexpr int32_t kNone = INT32_MAX;
 
 template <typename T>
@@ -94,6 +95,7 @@ class Suppressor {
     const int64_t nodes = 2 * Pool<T>::most_groups(args.n, args.labels, splittable_);
     best_ = arena.take<Best<T>>(nodes);
     extents_ = arena.take<Extent<T>>(nodes);
+    runners_up_ = arena.take<Best<T>>(args.labels ? nodes / 2 : 0);
   }
 
   void process(int64_t video) {
@@ -119,43 +121,92 @@ class Suppressor {
   // Node 1 is the root, node i has children 2i and 2i + 1, and group g is node group_count + g.
   Best<T>* best_;
   Extent<T>* extents_;
-  int64_t swept_ = 0, rounds_left_ = 0, videos_without_shortlist_ = 0;
+  Best<T>* runners_up_;
+  int64_t swept_ = 0, rounds_left_ = 0, videos_without_shortlist_ = 0, videos_with_long_list_ = 0;
+  int64_t short_hits_ = 0, long_misses_ = 0;  // in a row
 
-  // Hard NMS takes spans in order of score, so if the best few yield every pick, the rest cannot matter.
+  // Hard NMS takes spans in order of score, so if the best few yield every pick, the rest cannot matter. Where scores
+  // rise to a peak, the best few overlap each other, and it takes a longer list.
   bool try_shortlist(int64_t video) {
-    const int64_t hands = 3 * args_.top_k;
-    if (args_.decay != Decay::kRemove || args_.tallies || args_.n < 16 * greater<int64_t>(hands, 16)) return false;
+    const int64_t hands = greater<int64_t>(3 * args_.top_k, 16);
+    if (args_.decay != Decay::kRemove || args_.tallies || args_.n < 16 * hands) return false;
     if (videos_without_shortlist_-- > 0) return false;
-    if (pool_.fill_with_best(args_, video, hands) && pick_from_pool(video) == args_.top_k) return true;
-    videos_without_shortlist_ = kVideosAfterMiss;
+    const auto suffices = [&](int64_t hands) {
+      return pool_.fill_with_best(args_, video, hands) && pick_from_pool(video) == args_.top_k;
+    };
+    if (videos_with_long_list_-- <= 0) {
+      if (suffices(hands)) return ++short_hits_, true;
+      if (short_hits_ < kVideosAfterMiss) videos_with_long_list_ = kVideosOnLongList;
+      short_hits_ = 0;
+    }
+    if (suffices(2 * hands)) return long_misses_ = 0, true;
+    if (++long_misses_ > 2) videos_without_shortlist_ = kVideosAfterMiss;
     return false;
+  }
+
+  Span<T> span_of(int64_t video, Best<T> best) const {
+    const T* times = args_.spans + 2 * (video * args_.n + best.index);
+    return {times[0], times[1]};
+  }
+
+  void record(int64_t video, int64_t count, Best<T> best) {
+    const int64_t at = video * args_.top_k + count;
+    args_.picks[at] = best.index;
+    if (args_.picked_scores) args_.picked_scores[at] = best.score;
+    if (T* row = args_.picked_rows ? args_.picked_rows + 3 * at : nullptr) {
+      row[0] = span_of(video, best).start, row[1] = span_of(video, best).end, row[2] = best.score;
+    }
+    rounds_left_ = args_.top_k - count - 1;
   }
 
   // Returns the number of picks made.
   int64_t pick_from_pool(int64_t video) {
-    const int64_t top_k = args_.top_k;
-    const T* times = args_.spans + 2 * video * args_.n;
-    int64_t* picks = args_.picks + video * top_k;
-    T* picked_scores = args_.picked_scores ? args_.picked_scores + video * top_k : nullptr;
     if (args_.labels) pool_.divide_by_label(args_.labels + video * args_.n);
     build_tree(false);
+    if (args_.labels && has_small_busy_labels()) return pick_one_ahead(video);
     bool may_split = splittable_;
     swept_ = 0;
 
     int64_t count = 0;
-    while (count < top_k && best_[1].index != kNone) {
+    while (count < args_.top_k && best_[1].index != kNone) {
       const Best<T> best = best_[1];
-      picks[count] = best.index;
-      if (picked_scores) picked_scores[count] = best.score;
-      rounds_left_ = top_k - ++count;
+      record(video, count++, best);
       if (rounds_left_ == 0) break;
-      apply(best, {times[2 * best.index], times[2 * best.index + 1]});
+      apply(best, span_of(video, best));
       if (may_split && swept_ > kSweepsPerSort * args_.n && rounds_left_ > kSweepsPerSort &&
           pool_.groups[best.group].size >= kWorthSplitting / 2) {
         pool_.split();
         build_tree(true);
         may_split = false;
       }
+    }
+    return count;
+  }
+
+  bool has_small_busy_labels() const {
+    for (int g = 0; g < pool_.group_count; ++g) {
+      if (pool_.groups[g].size >= kWorthSplitting / 2) return false;
+    }
+    return pool_.group_count > 1 && args_.top_k >= 4 * pool_.group_count;
+  }
+
+  // A short sweep is one long chain of dependent steps. Labels do not affect each other, so each works out its next
+  // pick in advance. No round then waits for the sweep before it, and the core overlaps them.
+  int64_t pick_one_ahead(int64_t video) {
+    const int64_t leaves = pool_.group_count;
+    const auto after = [&](Best<T> best) {
+      if (best.index == kNone) return best;
+      return rescored(best.group, make_pick(args_, span_of(video, best)), best.index);
+    };
+    rounds_left_ = args_.top_k;
+    for (int g = 0; g < leaves; ++g) runners_up_[g] = after(best_[leaves + g]);
+    int64_t count = 0;
+    while (count < args_.top_k && best_[1].index != kNone) {
+      const int g = best_[1].group;
+      record(video, count++, best_[1]);
+      best_[leaves + g] = runners_up_[g];
+      for (int64_t node = (leaves + g) / 2; node >= 1; node /= 2) play(node);
+      runners_up_[g] = after(runners_up_[g]);
     }
     return count;
   }
@@ -201,13 +252,18 @@ class Suppressor {
     }
   }
 
-  void rescore_group(int g, const Round& round) {
+  // The group's best span after a pick.
+  Best<T> rescored(int g, const Pick<T>& pick, int32_t picked) {
     Group& group = pool_.groups[g];
-    const Sweep<T> result = sweep_(args_, pool_.spans, group, round.pick, round.picked);
+    const Sweep<T> result = sweep_(args_, pool_.spans, group, pick, picked);
     swept_ += group.size;
     const int32_t dead = group.size - result.live;
     if (4 * dead >= group.size && dead >= kLanes<T> && rounds_left_ > 4) pool_.compact(group);
-    best_[pool_.group_count + g] = locate(g, result.top_score);
+    return locate(g, result.top_score);
+  }
+
+  void rescore_group(int g, const Round& round) {
+    best_[pool_.group_count + g] = rescored(g, round.pick, round.picked);
   }
 
   bool is_affected(int64_t node, const Round& round) const {

@@ -98,12 +98,17 @@ class Pool {
     for (int64_t i = whole; i < n; ++i) to.index[size] = Int<T>(i), size += scores[i] >= bar;
     if (3 * size > n) return false;
 
-    for (int64_t i = 0; i < round_up(size, kLanes<T>); ++i) {
-      const int64_t from = i < size ? to.index[i] : 0;
-      const Span<T> span{times[2 * from], times[2 * from + 1]};
-      const bool wanted = i < size && (!args.valid || args.valid[video * n + from]);
-      to.start[i] = span.start, to.end[i] = span.end;
-      to.score[i] = wanted ? checked_score(span, scores[from]) : T(NAN);
+    const int64_t last = size / kLanes<T> * kLanes<T>;
+    store(to.start + last, Vec<T>{}), store(to.end + last, Vec<T>{}), store(to.score + last, broadcast(T(NAN)));
+    for (int64_t i = 0; i < size; ++i) {
+      const int64_t from = to.index[i];
+      to.start[i] = times[2 * from], to.end[i] = times[2 * from + 1], to.score[i] = scores[from];
+    }
+    for (int64_t i = 0; args.valid && i < size; ++i) {
+      to.score[i] = args.valid[video * n + to.index[i]] ? to.score[i] : T(NAN);
+    }
+    for (int64_t i = 0; i < size; i += kLanes<T>) {
+      store(to.score + i, checked_score(Span<Vec<T>>{load(to.start + i), load(to.end + i)}, load(to.score + i)));
     }
     groups[0] = {0, int32_t(size), 0};
     group_count = 1;

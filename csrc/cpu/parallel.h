@@ -13,6 +13,7 @@
 #include <type_traits>
 
 #include "core/math.h"
+#include "threads.h"
 
 namespace openvmr::cpu {
 namespace {
@@ -39,6 +40,8 @@ struct Member {
     if (size > 1) {
 #pragma omp barrier
     }
+#else
+    if (size > 1) threads::wait_for_team();
 #endif
   }
 };
@@ -53,14 +56,14 @@ inline int team_size(int threads, double work, double enough, int64_t tasks = IN
 // Calls `body(member)` on up to `size` threads.
 template <typename Body>
 void in_team(int size, Body body) {
+  if (size <= 1) return body(kAlone);
 #ifdef _OPENMP
-  if (size > 1) {
 #pragma omp parallel num_threads(size)
-    body(Member{omp_get_thread_num(), omp_get_num_threads()});
-    return;
-  }
+  body(Member{omp_get_thread_num(), omp_get_num_threads()});
+#else
+  threads::run_team(
+      size, [](void* body, int rank, int size) { (*static_cast<Body*>(body))(Member{rank, size}); }, &body);
 #endif
-  body(kAlone);
 }
 
 constexpr int64_t kCacheLine = 64;

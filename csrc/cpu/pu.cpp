@@ -53,6 +53,7 @@ template <typename K>
 struct Cut {
   K key;
   int64_t ties;  // how many entries with this very key are taken
+  bool takes_all_ties;
 };
 
 // `spares` are two arrays as long as `keys`, and a vector more.
@@ -79,7 +80,7 @@ Cut<K> find_cut(const K* keys, int64_t n, int64_t rank, K excluded, K* const (&s
     if (!shrank) break;
   }
   const K key = bisect(keys, n, rank, within);
-  return {key, rank - count_at_most(keys, n, K(key - 1))};
+  return {key, rank - count_at_most(keys, n, K(key - 1)), count_at_most(keys, n, key) == rank};
 }
 
 // Just past the last entry that is taken among those equal to the cut's key.
@@ -125,6 +126,13 @@ OPENVMR_INLINE void for_each_vector(Range range, Body body) {
 template <typename T>
 Tally make_keys(const PuArgs<T> args, Range range, Int<T>* keys) {
   Ints<T> positives{}, unlabeled{};
+  int64_t all_valid = 0;
+  for (; !args.valid && range.size() >= kLanes<T>; range.begin += kLanes<T>, all_valid += kLanes<T>) {
+    const Ints<T> is_unlabeled = load_flags<T>(args.positive + range.begin, kLanes<T>) == 0;
+    store(keys + range.begin, is_unlabeled ? order_key(load(args.scores + range.begin)) : Int<T>(kExcludedKey<T>));
+    unlabeled -= is_unlabeled;
+  }
+  positives[0] = Int<T>(all_valid - lane_sum(unlabeled));
   for_each_vector<T>(range, [&](int64_t i, auto count) {
     const Classes<T> is = load_classes(args, i, count);
     store(keys + i, is.unlabeled != 0 ? order_key(load(args.scores + i, count)) : Int<T>(kExcludedKey<T>));
@@ -149,25 +157,46 @@ struct Selection {
 
 template <typename T>
 void write_mask(uint8_t* negatives, Range range, const Selection<T> taken) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  for (; sizeof(T) == 4 && range.size() >= 32; range.begin += 32) {  // narrowing beats a trip through a bitmask
+    const auto at = [&](int v) {
+      return (__m256i)(load(taken.keys + range.begin + 8 * v) < taken.bound(range.begin + 8 * v));
+    };
+    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(at(0), at(1)), _mm256_packs_epi32(at(2), at(3)));
+    const __m256i in_order = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    _mm256_storeu_si256((__m256i*)(negatives + range.begin), _mm256_abs_epi8(in_order));
+  }
+#endif
   for_each_vector<T>(range, [&](int64_t i, auto count) {
     store_flags<T>(negatives + i, bitmask(load(taken.keys + i) < taken.bound(i)), count);
   });
 }
 
+// Few entries take part, so they are first packed side by side. The place of a positive is kept inverted.
 template <typename T>
 double write_gradient(const PuArgs<T> args, Range range, const Selection<T> taken, ClassWeights<T> weights) {
   using V = Vec<T>;
-  V total{};
+  T values[kChunk + kLanes<T>];
+  Int<T> places[kChunk + kLanes<T>];
+  int64_t used = 0;
   for_each_vector<T>(range, [&](int64_t i, auto count) {
-    const Ints<T> positive = load_classes(args, i, count).positive;
-    const V logit = load(args.scores + i, count);
-    const V as_negative = load(taken.keys + i) < taken.bound(i) ? broadcast(weights.negative) : V{};
-    const V weight = positive != 0 ? broadcast(weights.positive) : as_negative;
-    if (!bitmask(weight != 0)) return store(args.gradient + i, V{}, count);
-    const Softplus<V> loss = softplus(weight != 0 ? (positive != 0 ? -logit : logit) : V{});
-    total += weight * loss.value;
-    store(args.gradient + i, (positive != 0 ? -weight : weight) * loss.slope, count);
+    const Ints<T> positive = load_classes(args, i, count).positive != 0;
+    const unsigned chosen = bitmask(positive | (load(taken.keys + i) < taken.bound(i)));
+    store_packed(values + used, load(args.scores + i, count), chosen);
+    store_packed(places + used, counting_from<T>(i - range.begin) ^ positive, chosen);
+    store(args.gradient + i, V{}, count);
+    used += count_lanes(chosen);
   });
+  V total{};
+  for (int64_t i = 0; i < used; i += kLanes<T>) {
+    const Ints<T> positive = load(places + i, used - i) < 0;
+    const V logit = load(values + i, used - i);
+    const V weight = positive ? broadcast(weights.positive) : broadcast(weights.negative);
+    const Softplus<V> loss = softplus(positive ? -logit : logit);
+    total += counting_from<T>(i) < Int<T>(used) ? weight * loss.value : V{};
+    store(values + i, (positive ? -weight : weight) * loss.slope);
+  }
+  for (int64_t i = 0; i < used; ++i) args.gradient[range.begin + (places[i] < 0 ? ~places[i] : places[i])] = values[i];
   return lane_sum(total);
 }
 
@@ -203,7 +232,7 @@ void compute(const PuArgs<T>& args, int threads) {
   Selection<T> taken{memory.keys, -kExcludedKey<T>, 0};
   if (wanted) {
     const Cut<K> cut = find_cut(memory.keys, n, wanted, K(kExcludedKey<T>), memory.spares);
-    taken = {memory.keys, cut.key, end_of_ties(memory.keys, cut)};
+    taken = {memory.keys, cut.key, cut.takes_all_ties ? padded : end_of_ties(memory.keys, cut)};
   }
 
   if (!args.loss) return for_each_chunk(0.125, [&](Range range, Tally&) { write_mask(args.negatives, range, taken); });

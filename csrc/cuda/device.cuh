@@ -9,6 +9,8 @@
 #include "cuda/kernels.h"
 
 #ifndef OPENVMR_LAUNCH  // the emulator in tests/native has its own
+#include <cooperative_groups.h>
+#define OPENVMR_COOPERATIVE
 #define OPENVMR_LAUNCH(kernel, blocks, threads, stream, ...) kernel<<<blocks, threads, 0, stream>>>(__VA_ARGS__)
 #endif
 
@@ -36,6 +38,17 @@ class DeviceGuard {
  private:
   int device_, previous_ = 0;
 };
+
+// Runs `work(phase)` for some phases in turn. More than one needs a cooperative launch.
+template <int kThreads, typename Work>
+__global__ void __launch_bounds__(kThreads, 1) phases_kernel(Work work, int64_t first, int64_t end) {
+  for (int64_t phase = first; phase < end; ++phase) {
+#ifdef OPENVMR_COOPERATIVE
+    if (phase > first) cooperative_groups::this_grid().sync();
+#endif
+    work(phase);
+  }
+}
 
 // Each op defines `enqueue(args, queue)`, which takes scratch memory and launches kernels. A queue made without a
 // `Launch` only adds up the memory, so the size asked for and the size used cannot drift apart.
@@ -68,6 +81,24 @@ class Queue {
   template <typename... Params>
   void launch_strided(void (*kernel)(Params...), int64_t blocks, int threads, Params... params) const {
     launch(kernel, lesser(blocks, processors_ * kBlocksPerProcessor), threads, params...);
+  }
+
+  // For work in phases, each of which strides over its items and reads what any block wrote before. That is one launch
+  // with a block on each multiprocessor, or else, as on the emulator, one launch for each phase.
+  template <int kThreads, typename Work>
+  void launch_in_phases(Work work, int64_t phases, int64_t most_blocks) const {
+    if (!launch_ || most_blocks == 0) return;
+    const auto kernel = phases_kernel<kThreads, Work>;
+    const int64_t blocks = lesser(most_blocks, int64_t{processors_});
+#ifdef OPENVMR_COOPERATIVE
+    int64_t first = 0;
+    void* arguments[] = {&work, &first, &phases};
+    const cudaError_t status = cudaLaunchCooperativeKernel(reinterpret_cast<void*>(kernel), unsigned(blocks), kThreads,
+                                                           arguments, 0, static_cast<cudaStream_t>(launch_->stream));
+    if (status == cudaSuccess) return;
+    cudaGetLastError();  // a fault that is not about cooperation comes again below
+#endif
+    for (int64_t phase = 0; phase < phases; ++phase) launch(kernel, blocks, kThreads, work, phase, phase + 1);
   }
 
  private:

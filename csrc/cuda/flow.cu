@@ -1,9 +1,9 @@
 // The coupling flow for small and middling batches. Each layer is two matrix products, with the bias, ReLU and coupling
 // applied as their sums come out. The two newest links of the chain are kept in `output`.
 //
-// At these sizes the time goes on fetching weights. If one multiprocessor can stream a layer in about the time of two
-// launches, a block takes a few rows through every layer, and the flow is one launch. A wider layer's columns are
-// shared among blocks, and each product is a launch.
+// At these sizes the time goes on fetching weights. If one multiprocessor can stream a layer in about the time that the
+// whole grid takes to meet twice, or there are rows enough to busy many, a block takes a few rows through every layer.
+// Otherwise blocks share a layer's columns, and the grid meets after each product. Either way the flow is one launch.
 #include "cuda/collectives.cuh"
 
 namespace openvmr::cuda {
@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kThreads = 512;
 constexpr int kChunk = 2 * kThreads;  // the inputs of a row that shared memory holds at once
-constexpr int64_t kMostBytesPerFusedLayer = 512 * 1024;
+constexpr int64_t kMostBytesPerFusedLayer = 512 * 1024, kMostBytesForFewRows = 128 * 1024;
 constexpr int64_t kMostRowsForShortTiles = 32;
 
 template <typename T>
@@ -107,7 +107,8 @@ struct Layer {
 
   __device__ int64_t index() const { return args.inverse ? args.shape.layers - 1 - step : step; }
   __device__ T* hidden() const {
-    return args.trace.hidden ? args.trace.hidden + index() * args.shape.batch * args.shape.hidden : workspace.hidden;
+    return trace_of(args).hidden ? trace_of(args).hidden + index() * args.shape.batch * args.shape.hidden
+                                 : workspace.hidden;
   }
 
   template <int kRows>
@@ -139,9 +140,9 @@ struct Layer {
         result = args.output[in_row] = couple(args.inverse, source, total(0) + b2[column], log_scale);
       }
       workspace.log_scale_sums[in_link] = earlier + log_scale;
-      if (args.trace.chain) {
-        args.trace.chain[(args.inverse ? layer : layer + 2) * shape.batch * half + in_link] = result;
-        args.trace.log_scales[layer * shape.batch * half + in_link] = log_scale;
+      if (trace_of(args).chain) {
+        trace_of(args).chain[(args.inverse ? layer : layer + 2) * shape.batch * half + in_link] = result;
+        trace_of(args).log_scales[layer * shape.batch * half + in_link] = log_scale;
       }
     });
   }
@@ -158,12 +159,12 @@ __device__ void finish_row(const FlowArgs<T>& args, const Workspace<T>& workspac
   sum = warp_reduce(sum, Sum{});
   if (lane_index() == 0) args.log_det[row] = args.inverse ? -sum : sum;
 
-  if (!args.trace.chain && shape.layers > 1) return;
+  if (!trace_of(args).chain && shape.layers > 1) return;
   for (int64_t link = first_link; link < first_link + 2; ++link) {
     for (int64_t column = lane_index(); column < half; column += kWarp) {
       const int64_t in_row = row * shape.dim + link_offset(shape, link) + column;
       const T value = column < link_width(shape, link) ? args.input[in_row] : T(0);
-      if (args.trace.chain) args.trace.chain[(link * shape.batch + row) * half + column] = value;
+      if (trace_of(args).chain) trace_of(args).chain[(link * shape.batch + row) * half + column] = value;
       if (shape.layers == 1 && link == 1) args.output[in_row] = value;
     }
   }
@@ -192,36 +193,35 @@ __global__ void __launch_bounds__(kThreads, 1) fused_kernel(FlowArgs<T> args, Wo
   if (warp_index() < kRows && row + warp_index() < shape.batch) finish_row(args, workspace, row + warp_index());
 }
 
-// One block for each tile. The tile's rows have `parts` tiles in all.
-template <typename T, int kRows, bool kSecond>
-__global__ void __launch_bounds__(kThreads, 1)
-    product_kernel(FlowArgs<T> args, Workspace<T> workspace, int64_t step, int parts) {
-  __shared__ __align__(16) T shared[kChunk * kRows];
-  const Layer<T> layer{args, workspace, step};
-  const Tile tile =
-      make_tile<kRows>(args.shape, int64_t(blockIdx.x / parts) * kRows, int64_t(blockIdx.x % parts) * kWarp, kWarp);
-  if constexpr (kSecond) {
-    layer.template transform<kRows>(tile, shared);
-  } else {
-    layer.template activate<kRows>(tile, shared);
-  }
-}
+// A phase for each product, and one to finish.
+template <typename T, int kRows>
+struct ByProducts {
+  FlowArgs<T> args;
+  Workspace<T> workspace;
 
-template <typename T>
-__global__ void __launch_bounds__(kThreads) finish_kernel(FlowArgs<T> args, Workspace<T> workspace) {
-  if (grid_thread() / kWarp < args.shape.batch) finish_row(args, workspace, grid_thread() / kWarp);
-}
+  __device__ __forceinline__ void operator()(int64_t phase) const {
+    __shared__ __align__(16) T shared[kChunk * kRows];
+    const FlowShape shape = args.shape;
+    if (phase == 2 * shape.layers) {
+      for (int64_t row = grid_thread() / kWarp; row < shape.batch; row += grid_threads() / kWarp) {
+        finish_row(args, workspace, row);
+      }
+      return;
+    }
+    const Layer<T> layer{args, workspace, phase / 2};
+    const int64_t across = ceil_div(phase % 2 ? half_of(shape) : shape.hidden, kWarp);
+    for (int64_t i = blockIdx.x; i < ceil_div(shape.batch, kRows) * across; i += gridDim.x) {
+      const Tile tile = make_tile<kRows>(shape, i / across * kRows, i % across * kWarp, kWarp);
+      phase % 2 ? layer.template transform<kRows>(tile, shared) : layer.template activate<kRows>(tile, shared);
+    }
+  }
+};
 
 template <int kRows, typename T>
 void run_by_products(const FlowArgs<T>& args, Workspace<T> workspace, Queue& queue) {
   const FlowShape shape = args.shape;
-  const int64_t row_tiles = ceil_div(shape.batch, kRows);
-  const int64_t wide = ceil_div(shape.hidden, kWarp), narrow = ceil_div(half_of(shape), kWarp);
-  for (int64_t step = 0; step < shape.layers; ++step) {
-    queue.launch(product_kernel<T, kRows, false>, row_tiles * wide, kThreads, args, workspace, step, int(wide));
-    queue.launch(product_kernel<T, kRows, true>, row_tiles * narrow, kThreads, args, workspace, step, int(narrow));
-  }
-  queue.launch(finish_kernel<T>, ceil_div(shape.batch, kThreads / kWarp), kThreads, args, workspace);
+  const int64_t tiles = ceil_div(shape.batch, kRows) * ceil_div(greater(shape.hidden, half_of(shape)), kWarp);
+  queue.launch_in_phases<kThreads>(ByProducts<T, kRows>{args, workspace}, 2 * shape.layers + 1, tiles);
 }
 
 }  // namespace
@@ -230,11 +230,13 @@ template <typename T>
 static void enqueue(const FlowArgs<T>& args, Queue& queue) {
   constexpr int kShort = 16 / sizeof(T), kTall = 2 * kShort;  // the rows of a tile
   const FlowShape shape = args.shape;
-  const Workspace<T> workspace{queue.take<T>(args.trace.hidden ? 0 : shape.batch * shape.hidden),
+  const Workspace<T> workspace{queue.take<T>(trace_of(args).hidden ? 0 : shape.batch * shape.hidden),
                                queue.take<T>(shape.batch * half_of(shape))};
-  if (3 * half_of(shape) * shape.hidden * int64_t{sizeof(T)} <= kMostBytesPerFusedLayer) {
+  const bool few_rows = shape.batch <= kMostRowsForShortTiles;
+  const int64_t layer_bytes = 3 * half_of(shape) * shape.hidden * int64_t{sizeof(T)};
+  if (layer_bytes <= (few_rows ? kMostBytesForFewRows : kMostBytesPerFusedLayer)) {
     queue.launch(fused_kernel<T, kShort>, ceil_div(shape.batch, kShort), kThreads, args, workspace);
-  } else if (shape.batch <= kMostRowsForShortTiles) {
+  } else if (few_rows) {
     run_by_products<kShort>(args, workspace, queue);
   } else {
     run_by_products<kTall>(args, workspace, queue);

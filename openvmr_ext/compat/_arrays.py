@@ -1,9 +1,5 @@
 """Turns lists and NumPy arrays into what the kernels read, and measures their overlap."""
 
-import functools
-import operator
-import struct
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +9,13 @@ from numpy import ndarray
 from openvmr_ext import _native
 from openvmr_ext import iou as _iou
 
-CPU = torch.device("cpu")
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+#: `ROADS[measure, paired](a, b)` gives what `overlap` does, in a tuple, if both are spans of one kind of float.
+ROADS = {key: forward.make_road(takes_arrays=True, gives_arrays=True) for key, (forward, _) in _iou.SIGNATURES.items()}
+#: These two are in csrc/python/containers.h.
+read_table = getattr(_native._C, "table", _native.decline)
+elementwise = getattr(_native._C, "elementwise", _native.decline)
 
 
 def working_dtype(dtype: np.dtype) -> np.dtype:
@@ -35,20 +36,12 @@ def table(op: str, name: str, rows: Any, columns: int) -> ndarray:
 
 
 def _stacked(op: str, name: str, rows: Any) -> ndarray:
-    if not (type(rows) is list and rows and type(rows[0]) is list and rows[0] and type(rows[0][0]) is float):
-        return np.asarray(rows)
-    # One Python float settles the dtype, and packing is several times faster than NumPy's search for it.
+    if (array := read_table(rows)) is not None:
+        return array
     try:
-        if len(rows[0]) == 2:
-            return joined(_packed([start for start, _ in rows]), _packed([end for _, end in rows]), FLOAT64)
-        (width,) = set(map(len, rows))
-        return _packed(functools.reduce(operator.iconcat, rows, [])).reshape(-1, width)
-    except (ValueError, TypeError, struct.error):
+        return np.asarray(rows)
+    except ValueError:
         raise ValueError(f"{op}: {name} is not a table, expected equally long rows of numbers.") from None
-
-
-def _packed(numbers: Sequence[float]) -> ndarray:
-    return np.frombuffer(struct.Struct(f"{len(numbers)}d").pack(*numbers))
 
 
 def joined(starts: Any, ends: Any, dtype: np.dtype) -> ndarray:
@@ -70,12 +63,11 @@ def times(rows: ndarray, dtype: np.dtype) -> ndarray:
 
 def overlap(a: ndarray, b: ndarray, measure: str, paired: bool = False) -> ndarray:
     """`openvmr_ext.iou.overlap` for two tables, which must be equally long if `paired`."""
+    road = ROADS[measure, paired]
+    if results := road(a, b):
+        return results[0]
     dtype = working_dtype(a.dtype if a.dtype == b.dtype else np.promote_types(a.dtype, b.dtype))
     a, b = times(a, dtype), times(b, dtype)
-    if not (launch := _native.launcher(CPU)):
-        return _iou.overlap(torch.from_numpy(a.copy()), torch.from_numpy(b.copy()), measure, paired).numpy()
-    n, m = len(a), len(b)
-    shape = (n,) if paired else (n, m)
-    out = np.empty((2, *shape) if measure == "iou_and_union" else shape, dtype)
-    launch("iou", dtype is FLOAT64, a, b, out, 1, n, m, _iou.MEASURES[measure], paired)
-    return out
+    if results := road(a, b):
+        return results[0]
+    return _iou.overlap(torch.from_numpy(a.copy()), torch.from_numpy(b.copy()), measure, paired).numpy()

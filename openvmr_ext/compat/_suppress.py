@@ -13,11 +13,10 @@ from numpy import ndarray
 from torch import Tensor
 
 from openvmr_ext import _native, _registry
-from openvmr_ext._checks import check_like, check_spans, promoted
-from openvmr_ext.compat._arrays import CPU, FLOAT32, FLOAT64, times, working_dtype
-from openvmr_ext.nms import DECAYS, FORMULAS, check_rule, check_size
-
-_Array = Tensor | ndarray
+from openvmr_ext._checks import promoted
+from openvmr_ext._signature import Array, Number, Road, Signature
+from openvmr_ext.compat._arrays import times, working_dtype
+from openvmr_ext.nms import MAX_SPANS, rule_fields
 
 
 class Rule(NamedTuple):
@@ -38,31 +37,67 @@ def next_value(value: float, towards: float, dtype: torch.dtype) -> float:
     return float(np.nextafter(kind(value), kind(towards)))
 
 
+@functools.cache
+def signature(formula: str, decay: str, fills_rows: bool = False) -> Signature:
+    """The CPU kernel on one list. With `fills_rows`, a last argument receives each pick's start, end and score."""
+    numbers, rule = rule_fields("nms", formula, decay)
+    spans = {"spans": Array(("N", 2)), "scores": Array(("N",)), "labels": Array(("N",), torch.int64, optional=True)}
+    takes: dict[str, Array | Number] = {**spans, "top_k": Number(0, whole=True), **numbers}
+    takes |= {"rows": Array(("N", 3))} if fills_rows else {}
+    gives = {"picks": Array(("top_k",), torch.int64), "kept": Array(("top_k",)), "tallies": Array((2,), torch.int64)}
+    fields = *spans, None, *gives, "rows" if fills_rows else None, 1, "N", "top_k", *rule
+    return Signature("nms", takes, gives, fields, {"N": MAX_SPANS})
+
+
+@functools.cache
+def _road(formula: str, decay: str, takes_arrays: bool, fills_rows: bool) -> Road:
+    """It answers in NumPy, which allocates and slices several times faster than torch does."""
+    return signature(formula, decay, fills_rows).make_road(takes_arrays, gives_arrays=True)
+
+
+def on_short_road(
+    takes_arrays: bool, spans: Any, scores: Any, labels: Any, top_k: int, rule: Rule, *rows: Tensor
+) -> tuple[ndarray, ndarray] | None:
+    """None unless the call is plain, on the CPU, and free of malformed spans. `top_k` must not be above N."""
+    formula, threshold, decay, sigma, min_score, slope = rule
+    road = _road(formula, decay, takes_arrays, bool(rows))
+    if not (results := road(spans, scores, labels, top_k, threshold, slope, sigma, min_score, *rows)):
+        return None
+    picks, kept, tallies = results
+    count, malformed = tallies.tolist()
+    return None if malformed else (picks, kept) if count == top_k else (picks[:count], kept[:count])
+
+
 def suppress_rows(op: str, rows: ndarray, scores: ndarray, top_k: int, rule: Rule) -> tuple[ndarray, ndarray]:
     """For a table of N rows that begin with a span, and N scores."""
+    top_k = _capped(top_k, len(rows))
+    if found := on_short_road(True, rows[:, :2], scores, None, top_k, rule):
+        return found
     dtype = working_dtype(rows.dtype)
-    spans, scores = times(rows, dtype), np.ascontiguousarray(scores, dtype)
-    top_k = _checked_cap(op, len(spans), top_k, *rule)
-    if _native.is_cpu(launch := _native.launcher(CPU)):
-        return _on_host(launch, op, spans, scores, None, top_k, *rule)
-    picks, kept = _on_device(op, torch.from_numpy(spans.copy()), torch.from_numpy(scores.copy()), None, top_k, *rule)
+    spans, scores, rule = times(rows, dtype), np.ascontiguousarray(scores, dtype), _in_floats(rule)
+    if found := on_short_road(True, spans, scores, None, top_k, rule):
+        return found
+    picks, kept = _kernel(op, torch.from_numpy(spans.copy()), torch.from_numpy(scores.copy()), None, top_k, *rule)
     return picks.numpy(), kept.numpy()
 
 
 def suppress(
     op: str, spans: Tensor, scores: Tensor, top_k: int, rule: Rule, labels: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """For (N, 2) spans, (N,) scores and (N,) int64 labels, on any device."""
+    """For (N, 2) spans, (N,) scores and (N,) int64 labels, on any device. `top_k` must not be above N."""
+    if _native.is_eager() and (found := on_short_road(False, spans, scores, labels, top_k, rule)):
+        return torch.from_numpy(found[0]), torch.from_numpy(found[1])
     if spans.requires_grad or scores.requires_grad:
         spans, scores = spans.detach(), scores.detach()
     return _trimmed(op, *promoted(spans, scores), labels, top_k, *rule)
 
 
-def _checked_cap(op: str, n: int, top_k: int, *rule: Any) -> int:
-    formula, threshold, decay, sigma, min_score, _ = rule
-    check_rule(op, threshold, decay, sigma, min_score, formula)
-    check_size(op, n, 0)
-    return n if top_k > n else max(int(top_k), 0)
+def _capped(top_k: int, n: int) -> int:
+    return n if top_k > n else int(top_k) if top_k > 0 else 0
+
+
+def _in_floats(rule: Rule) -> Rule:
+    return Rule(*(value if isinstance(value, str) else float(value) for value in rule))  # type: ignore[arg-type]
 
 
 def _refuse(op: str, spans: Tensor, scores: Tensor) -> NoReturn:
@@ -71,27 +106,14 @@ def _refuse(op: str, spans: Tensor, scores: Tensor) -> NoReturn:
     raise ValueError(f"{op}: {found}, expected finite times and a score that is not NaN.")
 
 
-def _on_host(
-    launch: _native.Launcher, op: str, spans: _Array, scores: _Array, labels: Tensor | None, top_k: int, *rule: Any
-) -> tuple[ndarray, ndarray]:
-    """Answers in NumPy, which allocates and slices several times faster than torch does."""
-    formula, threshold, decay, sigma, min_score, slope = rule
-    dtype = FLOAT64 if spans.itemsize == 8 else FLOAT32
-    picks, kept, tallies = np.empty(top_k, np.int64), np.empty(top_k, dtype), np.empty(2, np.int64)
-    launch(
-        "nms", dtype is FLOAT64, spans, scores, labels, None, picks, kept, tallies,
-        1, spans.shape[0], top_k, FORMULAS[formula], DECAYS[decay], threshold, slope, sigma, min_score,
-    )  # fmt: skip
-    count, malformed = tallies.tolist()
-    if malformed:
-        _refuse(op, *(torch.asarray(values, device=CPU, copy=True) for values in (spans, scores)))
-    return picks[:count], kept[:count]
-
-
-def _on_device(
+def _kernel(
     op: str, spans: Tensor, scores: Tensor, labels: Tensor | None, top_k: int, *rule: Any
 ) -> tuple[Tensor, Tensor]:
     formula, threshold, decay, sigma, min_score, slope = rule
+    top_k = _capped(top_k, scores.numel())
+    if found := on_short_road(False, spans, scores, labels, top_k, Rule(*rule)):
+        return torch.from_numpy(found[0]), torch.from_numpy(found[1])
+    signature(formula, decay).check(op, spans, scores, labels, top_k, threshold, slope, sigma, min_score)
     labels = None if labels is None else labels[None]
     picks, kept = torch.ops.openvmr.soft_nms(
         spans[None], scores[None], top_k, threshold, labels, None, decay, sigma, min_score, formula, slope
@@ -101,20 +123,6 @@ def _on_device(
     if malformed:
         _refuse(op, spans, scores)
     return picks[0, :count], kept[0, :count]
-
-
-def _kernel(
-    op: str, spans: Tensor, scores: Tensor, labels: Tensor | None, top_k: int, *rule: Any
-) -> tuple[Tensor, Tensor]:
-    check_spans(op, "spans", spans, "(N, 2)", spans.ndim == 2)
-    n, device = spans.shape[0], spans.device
-    check_like(op, "scores", scores, (n,), spans.dtype, device)
-    check_like(op, "labels", labels, (n,), torch.int64, device)
-    top_k = _checked_cap(op, n, top_k, *rule)
-    if not _native.is_cpu(launch := _native.launcher(device)):
-        return _on_device(op, spans, scores, labels, top_k, *rule)
-    picks, kept = _on_host(launch, op, spans.contiguous(), scores.contiguous(), _registry.dense(labels), top_k, *rule)
-    return torch.from_numpy(picks), torch.from_numpy(kept)
 
 
 def _describe(op: str, spans: Tensor, scores: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:

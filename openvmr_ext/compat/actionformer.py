@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from openvmr_ext import _native
 from openvmr_ext._checks import FLOATS, promoted
 from openvmr_ext.compat import _tensors
-from openvmr_ext.compat._suppress import Rule, next_value, suppress
+from openvmr_ext.compat._suppress import Rule, next_value, on_short_road, suppress
 from openvmr_ext.iou import overlap
 
 __all__ = ["batched_nms", "nms", "seg_voting", "softnms"]
@@ -44,16 +45,20 @@ def softnms(
             every score by exp(-IoU² / sigma).
     """
     op = "actionformer.softnms"
-    spans, scores = _scored_spans(op, segs, scores)
-    n = spans.shape[0]
     if method not in _DECAYS:
         raise ValueError(f"{op}: method is {method!r}, expected 0 (hard), 1 (linear) or 2 (Gaussian).")
+    spans, scores = _scored_spans(op, segs, scores)
+    n = spans.shape[0]
+    rule = Rule("padded", 0.0 if method == 2 else _below(iou_threshold, spans), _DECAYS[method], sigma, min_score)
+    # The kernel's answer stands unless it dropped a span that ActionFormer would have let rise, or picked first.
+    found = _native.is_eager() and on_short_road(False, spans, scores, None, n, rule, dets)
+    if found and len(found[0]) >= (1 if min_score > 0 else n) and dets.is_contiguous():
+        return torch.from_numpy(found[0])
     if dets.shape != (n, 3):
         raise ValueError(f"{op}: dets has shape {tuple(dets.shape)}, expected ({n}, 3).")
     if dets.dtype not in FLOATS and not (dets.dtype == segs.dtype and dets.is_floating_point()):
         raise TypeError(f"{op}: dets has dtype {dets.dtype}, which cannot hold the results. Pass {spans.dtype}.")
-    threshold = 0.0 if method == 2 else _below(iou_threshold, spans)
-    picks, kept = _soft(op, spans, scores, None, n, Rule("padded", threshold, _DECAYS[method], sigma, min_score))
+    picks, kept = _soft(op, spans, scores, None, n, rule)
     dets.detach()[: picks.shape[0]] = torch.cat([spans.detach().index_select(0, picks), kept.unsqueeze(1)], 1)
     return picks
 
@@ -116,6 +121,9 @@ def batched_nms(
 
 
 def _scored_spans(op: str, segs: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+    plain = type(segs) is type(scores) is Tensor and segs.dtype is scores.dtype is torch.float32
+    if plain and scores.ndim == 1 and segs.shape == (*scores.shape, 2):
+        return segs, scores
     spans, scores = _tensors.times(op, "segs", segs), _tensors.floating(op, "scores", scores)
     _tensors.check_one_per_span(op, "scores", scores, spans)
     return promoted(spans, scores)

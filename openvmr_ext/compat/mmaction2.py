@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from openvmr_ext.compat import _arrays
 from openvmr_ext.compat._suppress import Rule, suppress_rows
+from openvmr_ext.iou import MEASURES
 
 __all__ = ["pairwise_temporal_iou", "soft_nms", "temporal_iop", "temporal_iou", "temporal_nms"]
 
@@ -25,7 +26,7 @@ def temporal_iou(proposal_min: Any, proposal_max: Any, gt_min: Any, gt_max: Any)
 def temporal_iop(proposal_min: Any, proposal_max: Any, gt_min: Any, gt_max: Any) -> Any:
     """The share of each proposal that the true span covers, in the layout of `temporal_iou`."""
     shares = _elementwise("over_first", proposal_min, proposal_max, gt_min, gt_max)
-    if shares.dtype == _arrays.FLOAT32 and type(proposal_min) in _NUMBERS and type(proposal_max) in _NUMBERS:
+    if shares.dtype is _arrays.FLOAT32 and type(proposal_min) in _NUMBERS and type(proposal_max) in _NUMBERS:
         # mmaction2 divides the float32 intersection by the float64 length of a proposal made of Python numbers.
         length, rounded = proposal_max - proposal_min, float(np.float32(proposal_max) - np.float32(proposal_min))
         return shares * np.float64(rounded / length if length else 0)
@@ -33,6 +34,8 @@ def temporal_iop(proposal_min: Any, proposal_max: Any, gt_min: Any, gt_max: Any)
 
 
 def _elementwise(measure: str, *bounds: Any) -> Any:
+    if (result := _arrays.elementwise(MEASURES[measure], *bounds)) is not None:
+        return result
     # Python numbers stay as they are, and so adopt the arrays' dtype.
     start, end, gt_start, gt_end = [bound if type(bound) in _NUMBERS else np.asarray(bound) for bound in bounds]
     dtype = _arrays.working_dtype(np.result_type(start, end, gt_start, gt_end))

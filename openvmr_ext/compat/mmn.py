@@ -5,15 +5,27 @@ import math
 import torch
 from torch import Tensor
 
+from openvmr_ext import _native
+from openvmr_ext._signature import Array, Signature
 from openvmr_ext.compat import _tensors
 from openvmr_ext.compat._suppress import Rule, suppress
-from openvmr_ext.iou import overlap
+from openvmr_ext.iou import MEASURES, overlap
 
 __all__ = ["iou", "nms"]
+
+_AGAINST_ONE = Signature(
+    "iou",
+    {"candidates": Array(("N", 2), torch.float32), "gt": Array((2,), torch.float32)},
+    {"out": Array(("N",))},
+    ("gt", "candidates", "out", 1, 1, "N", MEASURES["hull_iou"], False),
+    differentiable=True,
+).road
 
 
 def iou(candidates: Tensor, gt: Tensor) -> Tensor:
     """The (N,) intersection over hull of (N, 2) candidates with one (2,) span, which is first rounded to float32."""
+    if _native.is_eager() and (results := _AGAINST_ONE(candidates, gt)):
+        return results[0]
     spans = _tensors.times("mmn.iou", "candidates", candidates)
     gt = _tensors.floating("mmn.iou", "gt", gt).float()
     if gt.shape != (2,):

@@ -1,5 +1,6 @@
 """Drop-ins for Moment-DETR's `utils.temporal_nms`, `moment_detr.span_utils` and `standalone_eval.utils`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from openvmr_ext.compat import _arrays, _tensors
-from openvmr_ext.compat._suppress import Rule, suppress_rows
+from openvmr_ext.compat._suppress import Rule, signature, suppress_rows
 from openvmr_ext.iou import overlap
 
 __all__ = [
@@ -20,6 +21,8 @@ __all__ = [
     "temporal_nms",
 ]
 
+_HULL_NMS = signature("hull", "remove").make_road(takes_arrays=True, gives_arrays=True)
+
 
 def temporal_nms(predictions: Sequence[Any], nms_thd: float, max_after_nms: int = 100) -> Any:
     """The best `[start, end, score]` lists whose intersection over hull with a better one is at most `nms_thd`.
@@ -29,9 +32,20 @@ def temporal_nms(predictions: Sequence[Any], nms_thd: float, max_after_nms: int 
     >>> temporal_nms([[0, 10, 0.8], [1, 10, 0.9], [20, 30, 0.3]], 0.5)
     [[1, 10, 0.9], [20, 30, 0.3]]
     """
-    op = "moment_detr.temporal_nms"
     if len(predictions) == 1:
         return predictions
+    rows = _arrays.read_table(predictions)
+    if rows is not None and rows.shape[1] == 3:  # as Moment-DETR calls it, with so few rows that each step counts
+        top_k = max_after_nms if max_after_nms < len(rows) else len(rows)
+        if results := _HULL_NMS(rows[:, :2], rows[:, 2], None, top_k, nms_thd, 0.0, 1.0, -math.inf):
+            count, malformed = results[2].tolist()
+            if not malformed:
+                return [*map(list, map(predictions.__getitem__, results[0].tolist()[:count]))]
+    return _any_temporal_nms(predictions, nms_thd, max_after_nms)
+
+
+def _any_temporal_nms(predictions: Sequence[Any], nms_thd: float, max_after_nms: int) -> list[list[Any]]:
+    op = "moment_detr.temporal_nms"
     triples = [[*row] if len(row) == 3 else [*row[:3]] for row in predictions]
     rows = _arrays.table(op, "predictions", triples, 3).astype(np.float64, copy=False)
     picks, _ = suppress_rows(op, rows, rows[:, 2], max_after_nms, Rule("hull", nms_thd))

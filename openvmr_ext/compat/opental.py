@@ -1,17 +1,23 @@
 """Drop-ins for OpenTAL's `AFSD.common.segment_utils`, `AFSD.thumos14.cls_loss` and `AFSD.anet.cls_loss`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from openvmr_ext import _native, _registry
+from openvmr_ext._checks import FLOATS
 from openvmr_ext.compat import _tensors
 from openvmr_ext.compat._suppress import Rule, suppress
-from openvmr_ext.pu import pu_negatives
+from openvmr_ext.pu import LOSSES, pu_negatives
 
 __all__ = ["ActionnessLoss", "softnms_v2"]
+
+_PU_LOSSES = [LOSSES[name].make_road(takes_arrays=True, gives_arrays=True) for name in ("sum", "mean")]
 
 
 def softnms_v2(
@@ -44,6 +50,23 @@ def softnms_v2(
     return *result, torch.zeros(len(rows), dtype=torch.bool, device="cpu").index_fill_(0, picks.cpu(), True)
 
 
+class _WithSlopes(torch.autograd.Function):
+    """A loss whose gradient is already known. `twin` computes it in torch, for higher derivatives."""
+
+    @staticmethod
+    def forward(ctx: Any, logit: Tensor, known: tuple[Tensor, Tensor], twin: Callable[[Tensor], Tensor]) -> Tensor:
+        ctx.save_for_backward(logit, known[1])
+        ctx.twin = twin
+        return known[0]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        logit, slopes = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return *_registry.twin_gradient(ctx.twin, [logit], grad), None, None
+        return slopes * grad, None, None
+
+
 class ActionnessLoss(nn.Module):
     """Binary cross-entropy on the positives and the lowest-scoring unlabeled samples, plus a ranking term.
 
@@ -74,6 +97,37 @@ class ActionnessLoss(nn.Module):
 
         A target above 0 marks a positive, and one of 0 an unlabeled sample.
         """
+        plain = _native.is_eager() and type(logit) is type(target) is Tensor and logit.is_cpu and target.is_cpu
+        if plain and (found := self._on_host(logit, target)):
+            return found
+        return self._in_torch(logit, target)
+
+    def _on_host(self, logit: Tensor, target: Tensor) -> tuple[Tensor, int] | None:
+        """For targets of 0 and 1 and a finite loss: one kernel and one step of autograd, in place of some twenty."""
+        if logit.dtype not in FLOATS or target.dtype is not logit.dtype or target.requires_grad:
+            return None
+        logits, targets = logit.detach().clone().numpy().ravel(), target.clone().numpy().ravel()
+        positive = targets == 1
+        positives = int(np.count_nonzero(positive))
+        k = min(positives, len(targets) - positives) - 1
+        if k <= 0 or np.count_nonzero(targets) != positives:
+            return None
+        if not (results := _PU_LOSSES[bool(self.size_average)](logits, positive, np.array(k, np.int64), None)):
+            return None
+        loss, slopes = results
+        best_positive = logits.compress(positive).max()
+        np.putmask(logits, positive, -math.inf)
+        best = logits.argmax()
+        shortfall = self.margin - logits[best] + best_positive
+        if not math.isfinite(loss + shortfall) or shortfall == 0:
+            return None
+        if shortfall > 0:
+            loss += self.weight * shortfall
+            slopes[best] -= self.weight
+        known = torch.from_numpy(loss), torch.from_numpy(slopes.reshape(logit.shape))
+        return _WithSlopes.apply(logit, known, lambda logit: self._in_torch(logit, target)[0]), positives + k
+
+    def _in_torch(self, logit: Tensor, target: Tensor) -> tuple[Tensor, int]:
         op = "opental.ActionnessLoss"
         logits = _tensors.floating(op, "logit", logit).reshape(-1)
         targets = _tensors.floating(op, "target", target).reshape(-1).to(logits.dtype)

@@ -90,7 +90,7 @@ def check_flow(device, dtype, shape, inverse):
 @pytest.mark.parametrize(
     ("shape", "inverse"), [((5, 81, 3, 1100), False), ((35, 165, 1, 530), True), ((3, 2051, 2, 43), True)], ids=str
 )
-def test_flow_with_a_launch_per_product(device, dtype, shape, inverse):
+def test_flow_with_a_phase_per_product(device, dtype, shape, inverse):
     check_flow(device, dtype, shape, inverse)
 
 

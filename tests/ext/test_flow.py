@@ -10,7 +10,7 @@ from tests.ext.samples import random_flow, strided
 
 # Batch, dim, layers and hidden width: odd and even, around a tile's sides, and past the kernels' blocks.
 SHAPES = [(0, 4, 2, 3), (1, 2, 1, 1), (2, 3, 3, 5), (1, 130, 6, 67), (7, 33, 2, 130), (13, 128, 3, 64)]
-SHAPES += [(300, 9, 2, 17), (14, 6, 2, 530), (14, 1030, 1, 5)]
+SHAPES += [(300, 9, 2, 17), (14, 6, 2, 530), (14, 1030, 1, 5), (1, 262, 2, 267)]
 
 
 @pytest.mark.parametrize("inverse", [False, True])

@@ -105,6 +105,13 @@ def test_few_picks_from_many_spans(device, dtype, top_k):
     check_against_twin(device, spans, scores, top_k, 0.5, min_score=0.99)
 
 
+def test_few_picks_from_a_batch_of_peaked_scores(device):
+    """The CPU moves between a short list, a longer one and the whole video."""
+    spans = random_spans(40, 800, extent=200)
+    peak = reference.temporal_iou(spans, spans[:, :1])[..., 0]
+    check_against_twin(device, spans, torch.rand(40, 800) + peak * torch.linspace(0, 12, 40)[:, None], 5, 0.5)
+
+
 def test_a_hundred_thousand_spans(device):
     check_against_twin(device, random_spans(1, 100_000, extent=1e5), torch.rand(1, 100_000), 6, 0.3)
 

@@ -1,11 +1,10 @@
 # Two more builds of openvmr_ext._C, in which the emulator stands in for CUDA. builds.py runs this.
 #   race_checked  the CUDA kernels under emulator/race_check.cpp
-#   sanitized     the CUDA and CPU kernels under ASan and UBSan
+#   sanitized     the CUDA and CPU kernels under ASan and UBSan, without OpenMP, so on the threads that macOS gets
 cmake_minimum_required(VERSION 3.24)
 project(openvmr_native_tests LANGUAGES CXX)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-find_package(OpenMP COMPONENTS CXX)
 
 set(csrc ${CMAKE_CURRENT_SOURCE_DIR}/../../csrc)
 set(CMAKE_CXX_STANDARD 17)

@@ -73,7 +73,7 @@ def emulated_cuda():
     before = torch.are_deterministic_algorithms_enabled()
     torch.use_deterministic_algorithms(True)
     try:
-        with mock.patch.object(_native, "usable_launcher", lambda device: launch):
+        with mock.patch.object(_native, "usable_launcher", lambda device: launch), _native.asking_for_launcher():
             yield
     finally:
         torch.use_deterministic_algorithms(before)

@@ -84,7 +84,7 @@ def test_mmaction2_iop_of_python_numbers_divides_by_their_exact_length():
     [
         (lambda: tan2d.nms([[0.0, 1.0], [0.0, 1.0, 2.0], [0.0]]), ValueError, "equally long rows"),
         (lambda: tan2d.nms([[0.0, 1.0, 1.0], [0.0, 1.0, 2.0, 3.0], [0.0, 1.0]]), ValueError, "equally long rows"),
-        (lambda: tan2d.iou([[0.0, "1"]], [0, 1]), ValueError, "rows of numbers"),
+        (lambda: tan2d.iou([[0.0, "1"]], [0, 1]), TypeError, "expected real numbers"),
         (lambda: tan2d.iou([["0", "1"]], [0, 1]), TypeError, "expected real numbers"),
         (lambda: moment_detr.temporal_nms([[0.0, 1.0]] * 2, 0.5), ValueError, r"\(2, 2\), expected \(N, 3 or more\)"),
         (lambda: moment_detr.temporal_nms(ROWS, float("nan")), ValueError, "threshold is nan"),

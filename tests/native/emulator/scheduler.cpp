@@ -180,6 +180,6 @@ cudaError_t cudaSetDevice(int device) {
 
 // One multiprocessor keeps grids small, so that kernels which stride over their work go round more than once.
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
-  *value = 1;
+  *value = 2;  // few, so that kernels stride; more than one, so that their blocks can race
   return cudaSuccess;
 }
