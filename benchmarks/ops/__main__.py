@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 
 import openvmr_ext
-from benchmarks.ops import flow, iou, nms, pu, report, timing
+from benchmarks.ops import call, flow, iou, nms, pu, report, timing
 from benchmarks.ops.case import Setup, absent_peers
 
-OPS = {"flow": flow, "iou": iou, "nms": nms, "pu": pu}
+OPS = {"call": call, "flow": flow, "iou": iou, "nms": nms, "pu": pu}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -32,9 +32,6 @@ def main() -> None:
     args = parse_arguments()
     setup = Setup(args.device, not args.no_compile, args.sweep)
     machine = {"machine": platform.machine(), "torch": torch.__version__} | openvmr_ext.kernel_info()
-    peak = timing.fma_peak() if setup.on_cpu else None
-    if peak:
-        machine["FMA peak of one core"] = f"{peak / 1e9:.0f} GFLOP/s"
 
     rows = []
     print(report.HEADER)
@@ -46,9 +43,9 @@ def main() -> None:
             for case in OPS[op].cases(setup):
                 torch.compiler.reset()
                 seconds = timing.measure(case, args.device)
-                share = case.flops / seconds[timing.OURS] / (peak * threads) if case.flops and peak else None
-                rows.append(report.Row(case.name, threads, seconds, share))
-                print(rows[-1], flush=True)
+                found = report.rows_of(case.name, threads, seconds, case.limits)
+                print(*found, sep="\n", flush=True)
+                rows += found
             torch.set_num_threads(all_threads)
     report.write(args.out, rows, machine)
     print(f"Wrote ops.md, ops.json and ops.png in {args.out}.", file=sys.stderr)

@@ -2,13 +2,14 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
 import torch
 
 Call = Callable[[], Any]
+IN_GRAPH = ", CUDA graph"
 _COMPILE_OPTIONS: dict[str, Any] = {"cpp.dynamic_threads": True}  # its code for exactly one thread can be half as fast
 
 
@@ -21,8 +22,8 @@ class Case:
     peers: dict[str, Call]
     canonical: Callable[[Any], Any] = lambda result: result
     needs_grad: bool = False
-    flops: float | None = None
     tolerance: float = 1e-4
+    limits: dict[str, Call] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,11 @@ class Setup:
         if self.compile:
             peers["torch.compile"] = call(torch.compile(core, dynamic=False, options=_COMPILE_OPTIONS))
         if graphable and not self.on_cpu:
-            peers |= {f"{name}, CUDA graph": _graphed(peer) for name, peer in peers.items()}
+            peers |= {name + IN_GRAPH: graphed(peer) for name, peer in peers.items()}
         return peers
 
 
-def _graphed(call: Call) -> Call:
+def graphed(call: Call) -> Call:
     """Captures at the first call, which runs in the gradient mode of the timing."""
     graph, results = torch.cuda.CUDAGraph(), []
 

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from benchmarks.ops import limits
 from benchmarks.ops.case import Case, Setup
 from benchmarks.ops.flow_libraries import bounded, library_flows
 from openvmr_ext import CouplingFlow
@@ -40,8 +41,8 @@ def _flow_and_layers(setup: Setup, dim: int) -> tuple[CouplingFlow, list[Layer]]
     ]
 
 
-def _flops(batch: int, dim: int) -> float:
-    return 2 * batch * LAYERS * 1.5 * dim * dim
+def _flops(batch: int, dim: int) -> int:
+    return 3 * batch * LAYERS * dim * dim
 
 
 def _forward(setup: Setup, batch: int, dim: int) -> Case:
@@ -54,7 +55,8 @@ def _forward(setup: Setup, batch: int, dim: int) -> Case:
         packed = [[pack(w1), b1, pack(w2), b2] for w1, b1, w2, b2 in layers]
         peers["torch, oneDNN"] = partial(torch_flow, x, packed, onednn_linear)
     peers |= {name: partial(run, x) for name, run in library_flows(layers).items()}
-    return Case(f"Flow, d {dim}, batch {batch:,}", partial(flow, x), peers, flops=_flops(batch, dim), tolerance=1e-3)
+    floors = limits.multiply_adds(_flops(batch, dim)) | limits.reading([flow.w1, flow.w2])
+    return Case(f"Flow, d {dim}, batch {batch:,}", partial(flow, x), peers, tolerance=1e-3, limits=floors)
 
 
 def _with_backward(setup: Setup, batch: int, dim: int) -> Case:
@@ -72,7 +74,8 @@ def _with_backward(setup: Setup, batch: int, dim: int) -> Case:
 
     peers = setup.torch_peers(lambda run: partial(step, run, leaves, layers), torch_flow, graphable=True)
     name, ours = f"Flow and backward, d {dim}, batch {batch:,}", partial(step, flow, list(flow.parameters()))
-    return Case(name, ours, peers, canonical, needs_grad=True, flops=3 * _flops(batch, dim), tolerance=0.02)
+    floor = limits.multiply_adds(3 * _flops(batch, dim))
+    return Case(name, ours, peers, canonical, needs_grad=True, tolerance=0.02, limits=floor)
 
 
 def cases(setup: Setup) -> Iterator[Case]:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benchmarks.ops import limits
 from benchmarks.ops.case import Case, Setup, proposals
 from openvmr_ext import generalized_temporal_iou, temporal_iou
 
@@ -42,7 +43,8 @@ def _forward(setup: Setup, batch: int, n: int, m: int) -> Case:
     peers = setup.torch_peers(lambda iou: lambda: iou(*_by_field(a, b)), torch_iou, graphable=True)
     if setup.on_cpu:
         peers["NumPy"] = partial(numpy_iou, a.numpy(), b.numpy())
-    return Case(f"IoU, {batch} x {n} x {m}", partial(temporal_iou, a, b), peers, torch.as_tensor)
+    floor = limits.dividing(batch * n * m)
+    return Case(f"IoU, {batch} x {n} x {m}", partial(temporal_iou, a, b), peers, torch.as_tensor, limits=floor)
 
 
 def _with_backward(setup: Setup, batch: int, n: int, m: int) -> Case:

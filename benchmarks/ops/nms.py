@@ -93,7 +93,7 @@ def _torch_peers(setup: Setup, *arguments: Any) -> dict[str, Call]:
 
 def _hard(setup: Setup, batch: int, n: int, top_k: int | None, peaked: bool = False) -> Case:
     name, top_k = f"NMS, {f'top {top_k}' if top_k else 'keep all'}, {batch} x {n:,}", top_k or n
-    name += ", peaked scores" if peaked else ""
+    name += ", peaked scores" if peaked else ", random scores"
     spans, scores = _inputs(setup, batch, n, peaked)
     boxes = torch.stack([spans[..., 0], torch.zeros_like(scores), spans[..., 1], torch.ones_like(scores)], -1)
     peers = _torch_peers(setup, spans, scores, None, False, top_k)
@@ -133,6 +133,6 @@ def cases(setup: Setup) -> Iterator[Case]:
         soft = [(1, 30, 1, 10), (128, 800, 1, 5), (1, 10_000, 1, 2000), (1, 20_000, 200, 100)]
     else:
         hard, soft = [(1, 384, 5), (128, 800, 5), (128, 800, None)], [(1, 800, 1, 200), (1, 2000, 20, 200)]
-    yield from (_hard(setup, *size) for size in hard)
     yield _hard(setup, *((1, 20_000, 20) if setup.sweep else (128, 800, 5)), peaked=True)
+    yield from (_hard(setup, *size) for size in hard)
     yield from (_soft(setup, *size) for size in soft)

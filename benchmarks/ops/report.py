@@ -1,12 +1,17 @@
 """The benchmarks' table, JSON and plot."""
 
 import json
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from benchmarks.ops.case import IN_GRAPH
 from benchmarks.ops.timing import OURS
 
-HEADER = "| Work | Threads | Ours, µs | Fastest peer, µs | Ratio | Other peers, µs |\n|---|---|--:|---|--:|---|"
+HEADER = (
+    "| Work | Threads | Ours, µs | Fastest peer, µs | Ratio | Limit, µs | Other peers, µs |\n"
+    "|---|---|--:|---|--:|---|---|"
+)
 
 
 @dataclass
@@ -14,7 +19,7 @@ class Row:
     name: str
     threads: int
     seconds: dict[str, float]
-    share_of_peak: float | None
+    limits: dict[str, float]
 
     @property
     def peers(self) -> list[tuple[float, str]]:
@@ -26,10 +31,27 @@ class Row:
 
     def __str__(self) -> str:
         fastest, *others = (f"{name} {_microseconds(seconds)}" for seconds, name in self.peers)
-        ours = _microseconds(self.seconds[OURS]) + (
-            f" ({self.share_of_peak:.0%} of peak)" if self.share_of_peak else ""
-        )
-        return f"| {self.name} | {self.threads} | {ours} | {fastest} | {self.ratio:.1f}x | {'; '.join(others)} |"
+        ours, limit = self.seconds[OURS], ""
+        if self.limits:
+            seconds, name = max((seconds, name) for name, seconds in self.limits.items())
+            limit = f"{name} {_microseconds(seconds)} ({seconds / ours:.0%} of our time)"
+        cells = self.name, self.threads, _microseconds(ours), fastest, f"{self.ratio:.2f}x", limit, "; ".join(others)
+        return f"| {' | '.join(map(str, cells))} |"
+
+
+def rows_of(name: str, threads: int, seconds: dict[str, float], limits: Collection[str]) -> list[Row]:
+    """Like beside like: one row for the plain calls, and one for those replayed from a CUDA graph.
+
+    Where no peer can be captured, the second row sets ours beside the plain peers.
+    """
+    plain = {side: time for side, time in seconds.items() if not side.endswith(IN_GRAPH) and side not in limits}
+    replayed = {side.removesuffix(IN_GRAPH): time for side, time in seconds.items() if side.endswith(IN_GRAPH)}
+    rows = [Row(name, threads, plain, {side: time for side, time in seconds.items() if side in limits})]
+    if len(replayed) > 1:
+        rows.append(Row(f"{name}, all in CUDA graphs", threads, replayed, {}))
+    elif replayed:
+        rows.append(Row(f"{name}, ours alone in a CUDA graph", threads, plain | replayed, {}))
+    return rows
 
 
 def _microseconds(seconds: float) -> str:

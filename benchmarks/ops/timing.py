@@ -1,16 +1,12 @@
 """Checks that the sides of a case agree, then times them in turns."""
 
-import ctypes
 import statistics
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 
-from benchmarks.ops.case import Call, Case
+from benchmarks.ops.case import IN_GRAPH, Call, Case, graphed
 
 OURS = "openvmr"
 TURN_SECONDS = 0.01
@@ -27,12 +23,14 @@ def _seconds_per_call(call: Call, repeats: int, wait: Callable[[], None]) -> flo
 
 
 def measure(case: Case, device: torch.device) -> dict[str, float]:
-    """The median seconds per call of each side."""
-    calls = {OURS: case.ours} | case.peers
+    """The median seconds per call of each side and, on one CPU thread, of each limit."""
+    rivals = case.peers | ({OURS + IN_GRAPH: graphed(case.ours)} if device.type == "cuda" else {})
+    limits = case.limits if device.type == "cpu" and torch.get_num_threads() == 1 else {}
+    calls = {OURS: case.ours} | rivals | limits
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     with torch.inference_mode(not case.needs_grad):
         expected = case.canonical(case.ours())
-        for name, call in case.peers.items():
+        for name, call in rivals.items():
             torch.testing.assert_close(
                 case.canonical(call()),
                 expected,
@@ -40,6 +38,8 @@ def measure(case: Case, device: torch.device) -> dict[str, float]:
                 atol=case.tolerance,
                 msg=lambda details, name=name: f"{case.name}: {name} disagrees. {details}",
             )
+        for call in limits.values():
+            call()  # the first compiles
         repeats = {name: 1 + int(TURN_SECONDS / _seconds_per_call(call, 2, wait)) for name, call in calls.items()}
         times: dict[str, list[float]] = {name: [] for name in calls}
         deadline = time.perf_counter() + CASE_SECONDS
@@ -49,18 +49,3 @@ def measure(case: Case, device: torch.device) -> dict[str, float]:
             for name, call in calls.items():
                 times[name].append(_seconds_per_call(call, repeats[name], wait))
     return {name: statistics.median(samples) for name, samples in times.items()}
-
-
-def fma_peak() -> float:
-    """The float32 operations per second that one core reaches on multiply-adds alone."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(__file__).with_name("fma_peak.cpp"), Path(folder, "peak.so")
-        flags = "-O3 -march=native -ffp-contract=fast -shared -fPIC".split()  # noqa: SIM905
-        subprocess.run(["c++", *flags, source, "-o", library], check=True)
-        multiply_add = ctypes.CDLL(str(library)).multiply_add
-    multiply_add.argtypes, multiply_add.restype = (ctypes.c_long, ctypes.c_float), ctypes.c_double
-    rates = []
-    for _ in range(TURNS):
-        start = time.perf_counter()
-        rates.append(multiply_add(5_000_000, 0.5) / (time.perf_counter() - start))
-    return max(rates)
