@@ -38,13 +38,15 @@ class Window:
     """A span of the `video`-th footage, in seconds.
 
     `score` lies in [0, 1]. From a calibrated scorer it is the probability that this window on its own shows the
-    sentence, so results past the first are shown only where it passes the threshold.
+    sentence, so results past the first are shown only where it passes the threshold. A second look has weighed the
+    `checked` ones.
     """
 
     video: int
     start: float
     end: float
     score: float
+    checked: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Ranking:
     """A scorer's answer to one query.
 
     Attributes:
-        windows: best first, whatever the probability; at least one.
+        windows: best first, whatever the probability; at least one, unless `without` leaves nothing.
         row_scores: (sum of T,) how well each row of frames matches, in [0, 1], the videos end to end.
         probability: that the query describes something in any of the videos; None without a calibration.
         reason: what to tell the user if the probability is under their threshold.

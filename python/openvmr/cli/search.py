@@ -8,6 +8,7 @@ from pathlib import Path
 
 import openvmr
 from openvmr.cli import show
+from openvmr.cli.narrowing import NARROWING, WORDS, question
 from openvmr.cli.options import ENCODER, JSON, NETWORK, call, command, option, switch
 from openvmr.common.defaults import DEFAULT_PORT, DEFAULT_THRESHOLD, DEFAULT_TOP, SAMPLE
 from openvmr.common.display import clock, printable
@@ -18,9 +19,9 @@ _MODEL = option("--model", "DIR", "search with a model from `openvmr train`")
 
 @command(
     "find",
-    _PATH,
-    option("sentence", "SENTENCE", "what to look for, in quotes"),
+    WORDS,
     option("--top", "N", "the most moments to show", type=int, default=DEFAULT_TOP),
+    *NARROWING,
     option("--threshold", "P", "the probability to exceed; 0 shows the closest", type=float, default=DEFAULT_THRESHOLD),
     switch("--quick", "answer from the index alone, with no second look"),
     option("--clips", "DIR", "save each moment as an MP4 in this folder"),
@@ -34,12 +35,14 @@ def find(args: Namespace) -> int:
 
     The exit status is 0 if they were found, 1 if they are not there, and 2 on any error, an unreadable file included.
     """
-    answer = call(openvmr.find, args)
+    answer = call(openvmr.find, args, **(asked := question(args)))
     show.report_skipped(answer.skipped)
+    show.report_reading(answer, args.without or [])
     if args.json:
         print(json.dumps(answer.to_json(), indent=2))
     else:
-        show.print_answer(answer, name_videos=args.path.expanduser().is_dir(), trained=args.model is not None)
+        several = len(asked["path"]) > 1 or asked["path"][0].expanduser().is_dir()
+        show.print_answer(answer, name_videos=several, trained=args.model is not None)
     for clip in openvmr.cut_clips(answer.moments, args.clips) if args.clips else ():
         logging.getLogger(__name__).info("Saved %s", printable(clip))
     return 2 if answer.skipped else 0 if answer.moments else 1

@@ -11,6 +11,7 @@ from typing import Any
 
 from openvmr.common.display import clock, printable
 from openvmr.search.answer import Answer, Moment
+from openvmr.search.listing import MAX_TOP
 from openvmr.video.files import Skipped
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,15 @@ def report_skipped(skipped: Sequence[Skipped]) -> None:
         logger.warning("openvmr: skipped %s%s: %s", printable(file.video), file.stretch, file.cause)
 
 
+def report_reading(answer: Answer, without: Sequence[str]) -> None:
+    """How the sentence was taken apart, and the files to which the period could not be applied."""
+    if len(answer.searched) > 1 or len(answer.without) > len(without):
+        wanted, unwanted = (" or ".join(f'"{one}"' for one in some) for some in (answer.searched, answer.without))
+        logger.info("Searched for %s", printable(wanted + f", `without` {unwanted}" * bool(unwanted)))
+    for video in answer.undated:
+        logger.warning("openvmr: searched all of %s: its time of recording is not known", printable(video))
+
+
 def report_files(verb: str, done: Sequence[Path], skipped: Sequence[Skipped]) -> int:
     """Print the summary of a run over files, and return its exit status."""
     report_skipped(skipped)
@@ -49,18 +59,33 @@ def print_answer(answer: Answer, *, name_videos: bool, trained: bool = False) ->
         print("Closest matches (this encoder has no calibration, so they may not be there; see `openvmr calibrate`)")
     elif answer.reason:
         print(f"{answer.reason[0].upper()}{answer.reason[1:]} ({_basis(answer)})")
+    elif answer.more:
+        print(f"Found more than {_count(len(answer.moments), 'moment')} ({_basis(answer)})")
     else:
         print(f"Found {_count(len(answer.moments), 'moment')} ({_basis(answer)})")
     for moment in answer.moments:
         name = f"  {printable(moment.video)}" if name_videos else ""
-        print(f"  {clock(moment.start)} - {clock(moment.end)}  {moment.score:.2f}  {_timeline(moment, answer)}{name}")
+        notes = _recorded(moment) + name + "  (from the index alone)" * (answer.checked and not moment.checked)
+        print(f"  {clock(moment.start)} - {clock(moment.end)}  {moment.score:.2f}  {_timeline(moment, answer)}{notes}")
+    if answer.more:
+        rest = "--all shows the rest" if len(answer.moments) < MAX_TOP else "narrow the search to see the rest"
+        print(f"These are the best; {rest}")
     if answer.skipped:
         print(_unread(answer.skipped))
 
 
 def _basis(answer: Answer) -> str:
     how = "after a second look" if answer.checked else "from the index alone"
-    return f"probability {answer.probability:.2f}, {how}"
+    return f"{_chance(answer.probability or 0.0)} likely to be there, {how}"
+
+
+def _chance(probability: float) -> str:
+    percent = round(100 * probability)
+    return "under 1%" if percent < 1 else "over 99%" if percent > 99 else f"{percent}%"
+
+
+def _recorded(moment: Moment) -> str:
+    return f"  {str(moment.recorded)[:19]}" if moment.recorded else ""
 
 
 def _timeline(moment: Moment, answer: Answer) -> str:

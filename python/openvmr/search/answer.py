@@ -1,6 +1,7 @@
 """What a search returns."""
 
 from dataclasses import asdict, dataclass, field
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,17 @@ from openvmr.video.files import Skipped
 
 @dataclass(frozen=True)
 class Moment:
-    """`start` and `end` are seconds from the video's start. `score` is from 0 to 1."""
+    """`start` and `end` are seconds from the video's start. `score` is from 0 to 1.
+
+    `recorded` is when its start was recorded, or only the day. A second look has weighed it if it is `checked`.
+    """
 
     video: Path
     start: float
     end: float
     score: float
+    recorded: datetime | date | None = None
+    checked: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,9 @@ class Answer:
         checked: whether a second look has weighed the moments.
         why_unchecked: why none has, or None.
         rejected_by: "index" or "second look"; None unless the sentence was rejected.
+        more: whether there are likely moments beyond those in `moments`.
+        undated: the files that were searched whole, though a period was given, since their time is not known.
+        searched, without: the sentences of which any one would do, and those that were left out.
     """
 
     sentence: str
@@ -59,10 +68,16 @@ class Answer:
     checked: bool = False
     why_unchecked: str | None = None
     rejected_by: str | None = None
+    more: bool = False
+    undated: list[Path] = field(default_factory=list)
+    searched: list[str] = field(default_factory=list)
+    without: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         """All but the traces, as plain values."""
         plain = {name: value for name, value in vars(self).items() if name != "traces"}
         for name in ("moments", "candidates", "skipped"):
             plain[name] = [asdict(item) | {"video": str(item.video)} for item in plain[name]]
-        return plain
+        for moment in plain["moments"] + plain["candidates"]:
+            moment["recorded"] = moment["recorded"] and moment["recorded"].isoformat()
+        return plain | {"undated": list(map(str, self.undated))}

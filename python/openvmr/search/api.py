@@ -1,5 +1,6 @@
 """`find`, and the choice of its scorer and second look."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from openvmr.encoders.paired import load_encoder
 from openvmr.scoring import Scorer
 from openvmr.search.answer import Answer
 from openvmr.search.library import Library, check_question
+from openvmr.search.narrowing import Like, Narrowing
+from openvmr.search.period import When
 from openvmr.search.second_look import SecondLook, load_second_look
 from openvmr.untrained.calibration import find_calibration
 from openvmr.untrained.scorer import UntrainedScorer
@@ -20,9 +23,13 @@ _library = lru_cache(4)(Library)
 
 def find(
     path: Paths,
-    sentence: str,
+    sentence: str = "",
     *,
-    top: int = DEFAULT_TOP,
+    like: Sequence[Like] | Like = (),
+    without: Sequence[str] | str = (),
+    after: When | None = None,
+    before: When | None = None,
+    top: int | None = DEFAULT_TOP,
     threshold: float = DEFAULT_THRESHOLD,
     quick: bool = False,
     model: str | Path | None = None,
@@ -35,7 +42,11 @@ def find(
     New and changed files are indexed first. Further calls reuse the loaded encoder and index.
 
     Args:
-        top: the most moments to return.
+        like: pictures, and pairs of a video and a time in seconds. The moments must look like these, and the
+            sentence is then optional.
+        without: leave out the moments that show any of these sentences.
+        after, before: by the time of recording; each is a date, a date and time, or a time of day.
+        top: the most moments to return, or None for every likely one in order of time.
         threshold: the probability above which the sentence counts as present.
         quick: answer from the index alone, with no second look.
         model: a folder that `train` wrote, to search with instead of the untrained scorer.
@@ -46,11 +57,13 @@ def find(
     Raises:
         OpenVMRError: for bad arguments, a failed download, or if no video at all can be read.
     """
-    check_question(sentence, top, threshold)
+    check_question(top, threshold)
+    narrowing = Narrowing.of(like, without, after, before)
+    narrowing.check(sentence, trained=model is not None)
     library = _library(tuple(as_paths(path)), choose_scorer(model, encoder, stride, device), choose_look(model, device))
     with library.lock:
         library.index.add(library.index.refresh())
-    return library.find(sentence, top, threshold, quick)
+    return library.find(sentence, top, threshold, quick, narrowing)
 
 
 def choose_look(model: str | Path | None, device: str = "auto") -> SecondLook | None:

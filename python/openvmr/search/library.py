@@ -1,30 +1,37 @@
 """Indexed videos, ready to answer sentences."""
 
+import copy
 import itertools
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
+
+import torch
+from cachetools import LRUCache
 
 from openvmr.common.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
 from openvmr.common.display import printable
 from openvmr.common.errors import OpenVMRError
-from openvmr.encoders.wording import check_sentence
 from openvmr.indexing.fresh import FreshIndex
 from openvmr.indexing.tracks import IndexedVideo
-from openvmr.scoring import NOT_IN_VIDEO, Query, Scorer
+from openvmr.scoring import NOT_IN_VIDEO, Query, Ranking, Scorer
 from openvmr.search.answer import Answer, Moment, Trace
 from openvmr.search.coverage import prepare_read
-from openvmr.search.second_look import STRIKES, NotChecked, SecondLook
+from openvmr.search.listing import MAX_TOP, either, listed
+from openvmr.search.narrowing import WHOLE, Narrowing
+from openvmr.search.period import Period
+from openvmr.search.second_look import MOST_PASSED, STRIKES, NotChecked, SecondLook
+from openvmr.untrained.scorer import UntrainedScorer
 from openvmr.video.files import Skipped
 
-MAX_TOP = 1000
 NOT_IN_READ = "not in what could be read"
+_NOTHING_THEN = Ranking([], torch.zeros(0), 0.0, "nothing was recorded in that time")
 
 
-def check_question(sentence: str, top: int, threshold: float) -> None:
-    check_sentence(sentence)
-    if not (isinstance(top, Integral) and 1 <= top <= MAX_TOP):
+def check_question(top: int | None, threshold: float) -> None:
+    if not (top is None or (isinstance(top, Integral) and 1 <= top <= MAX_TOP)):
         raise OpenVMRError(f"top is {top!r}; it must be a whole number from 1 to {MAX_TOP}")
     if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
         raise OpenVMRError(f"the threshold is {threshold!r}; it is a probability, from 0 to 1")
@@ -36,6 +43,8 @@ class Library:
     def __init__(self, paths: Sequence[Path], scorer: Scorer, look: SecondLook | None = None) -> None:
         self.index, self.lock, self._scorer = FreshIndex(paths, scorer.tracks), threading.RLock(), scorer
         self._look, self._prepared_at = look, -1
+        self._period: Period | None = None
+        self._periods: LRUCache[Period, Library] = LRUCache(2)
 
     def _prepare(self) -> None:
         changes, ordered = self.index.changes, [result for _, result in sorted(self.index.results.copy().items())]
@@ -44,19 +53,48 @@ class Library:
         if not self._videos:
             causes = "; ".join(f"{printable(file.video)}: {file.cause}" for file in self._skipped)
             raise OpenVMRError(causes if len(self._skipped) == 1 else f"no video could be read. {causes}")
+        self._undated = self._period.undated(self._videos) if self._period else []
+        self._videos = list(filter(None, map(self._period.within, self._videos))) if self._period else self._videos
         self._offsets = [0, *itertools.accumulate(len(video.frames.rows) for video in self._videos)]
-        self._searcher, self._prepared_at = prepare_read(self._scorer, self._videos), changes
+        if self._videos:
+            self._searcher = prepare_read(self._scorer, self._videos)
+        self._prepared_at = changes
+
+    def _within(self, period: Period | None) -> "Library":
+        """The same index and lock, prepared for that period alone."""
+        with self.lock:
+            if period and period not in self._periods:
+                self._periods[period] = part = copy.copy(self)
+                part._period, part._prepared_at = period, -1
+            return self._periods[period] if period else self
 
     def find(
-        self, sentence: str, top: int = DEFAULT_TOP, threshold: float = DEFAULT_THRESHOLD, quick: bool = False
+        self,
+        sentence: str,
+        top: int | None = DEFAULT_TOP,
+        threshold: float = DEFAULT_THRESHOLD,
+        quick: bool = False,
+        narrowing: Narrowing = WHOLE,
     ) -> Answer:
-        """The lock is not held during the second look, so a quick search need not wait for a checked one."""
-        check_question(sentence, top, threshold)
-        look = None if quick else self._look
+        check_question(top, threshold)
+        narrowing.check(sentence, trained := not isinstance(self._scorer, UntrainedScorer))
+        part, queries = self._within(narrowing.period), narrowing.queries(sentence, trained)
+        answer = either([part._find_seen(query, top or MAX_TOP, threshold, quick) for query in queries])
+        searched, without = [query.words for query in queries if query.words], list(queries[0].without)
+        return listed(
+            replace(answer, sentence=sentence, undated=part._undated, searched=searched, without=without), top
+        )
+
+    def _find_seen(self, query: Query, top: int, threshold: float, quick: bool) -> Answer:
+        """With one moment past `top`, which tells that there are more.
+
+        The lock is not held during the second look, so a quick search need not wait for a checked one.
+        """
+        look, sentence = None if quick else self._look, query.words
         with self.lock:
             if self._prepared_at != self.index.changes:
                 self._prepare()
-            (ranking,) = self._searcher.rank([Query(sentence)], top + STRIKES if look else top)
+            ranking = self._searcher.rank([query], top + STRIKES + 1)[0] if self._videos else _NOTHING_THEN
             videos, offsets, skipped = self._videos, self._offsets, list(self._skipped)
         scores = ranking.row_scores.numpy(force=True)
         rows = {window.video: scores[offsets[window.video] : offsets[window.video + 1]] for window in ranking.windows}
@@ -66,17 +104,21 @@ class Library:
             why_unchecked = "there is no probability to weigh it with"
         elif look is None:
             why_unchecked = "a quick search was asked for" if quick else "this search has no second look"
+        elif query.pictures or not windows:
+            why_unchecked = "the second look reads only sentences" if windows else "the index is sure"
         else:
             try:
-                windows = look.check(sentence, [(w, videos[w.video], rows[w.video]) for w in windows], top, threshold)
+                shown = [(window, videos[window.video], rows[window.video]) for window in windows]
+                windows = look.check(sentence, shown, min(top, MOST_PASSED), threshold)
                 probability = windows[0].score
             except NotChecked as why:
                 why_unchecked = str(why)
 
         candidates, traces = [], {}
-        for window in windows[:top]:
+        for window in sorted(windows, key=lambda window: -window.score)[: top + 1]:
             path, duration = videos[window.video].video, videos[window.video].duration
-            candidates.append(Moment(path, round(window.start, 6), min(round(window.end, 6), duration), window.score))
+            span = round(window.start, 6), min(round(window.end, 6), duration)
+            candidates.append(Moment(path, *span, window.score, checked=window.checked))
             traces[path] = Trace(duration, rows[window.video])
 
         present = None if probability is None else probability > threshold
@@ -85,6 +127,7 @@ class Library:
             moments = candidates[:1] + [moment for moment in candidates[1:] if moment.score > threshold]
         elif present is not None:
             absent = NOT_IN_READ if skipped else "not in these videos" if len(videos) > 1 else NOT_IN_VIDEO
+            absent = "not in what was recorded in that time" if self._period and not skipped else absent
             moments, reason = [], absent if ranking.reason == NOT_IN_VIDEO else ranking.reason
             rejected_by = "index" if why_unchecked else "second look"
         how = (why_unchecked is None, why_unchecked, rejected_by)

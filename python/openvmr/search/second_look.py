@@ -20,6 +20,7 @@ from openvmr.search.viewer import Frame, Viewer
 logger = logging.getLogger(__name__)
 
 MAYBE = 0.1  # Under this, the index's no is clear.
+MOST_PASSED = 10  # However many moments are asked for, it stops once so many have passed.
 STRIKES = 4  # So many moments may fail before the rest, which the index likes less, are given up.
 INDEX_WEIGHT, LOOK_WEIGHT, BIAS = 0.5, 1.0, 0.0
 
@@ -39,7 +40,8 @@ class SecondLook:
     ) -> list[Window]:
         """Rescore the index's windows, each given with its video and that video's row scores. Best first.
 
-        It stops at `top` that pass, at `STRIKES` that fail, or at a clear no. None that it has not seen can pass.
+        It stops at `top` that pass, at `STRIKES` that fail, or at a clear no. Those that it has not seen keep the
+        index's word only if it stopped at `top`, or if more passed than failed.
         """
         if windows[0][0].score <= min(MAYBE, threshold):
             raise NotChecked("the index is sure")
@@ -52,8 +54,10 @@ class SecondLook:
             if passed == top or len(seen) - passed == STRIKES or window.score <= min(MAYBE, threshold):
                 break
             seen.append(replace(window, score=weigh(window.score, self._look(sentence, window, video, scores))))
-        seen.sort(key=lambda one: -one.score)
-        return seen + [replace(rest, score=min(rest.score, seen[-1].score)) for rest, _, _ in windows[len(seen) :]]
+        seen = sorted((replace(one, checked=True) for one in seen), key=lambda one: -one.score)
+        passed = sum(one.score > threshold for one in seen)
+        ceiling = seen[passed - 1 if passed >= min(top, STRIKES + 1) else -1].score
+        return seen + [replace(rest, score=min(rest.score, ceiling)) for rest, _, _ in windows[len(seen) :]]
 
     def _load(self) -> None:
         """A download that failed is not tried again, or every search would wait for it."""

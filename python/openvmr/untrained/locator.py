@@ -71,13 +71,15 @@ class Located(NamedTuple):
     scene: Scene
 
 
-def locate(reel: Reel, heights: np.ndarray) -> Iterator[Located]:
-    """Windows that do not overlap, in falling order of their peaks, until no row is left."""
+def locate(
+    reel: Reel, heights: np.ndarray, hidden: np.ndarray | None = None, seeds: np.ndarray | None = None
+) -> Iterator[Located]:
+    """Windows that do not overlap, in falling order of their peaks or of `seeds`, until only `hidden` rows are left."""
     row, sizes = np.arange(len(heights)), np.diff(reel.offsets)
     before, after = row - 1, row + 1
     before[reel.offsets[:-1]], after[reel.offsets[1:] - 1] = reel.offsets[:-1], reel.offsets[:-1] + sizes - 1
-    free = (heights[before] + 2 * heights + heights[after]) / 4
-    taken = np.zeros(len(heights), dtype=bool)
+    taken = np.zeros(len(heights), dtype=bool) if hidden is None else hidden.copy()
+    free = np.where(taken, -np.inf, (heights[before] + 2 * heights + heights[after]) / 4 if seeds is None else seeds)
     while not taken[seed := int(free.argmax())]:
         video = int(reel.offsets.searchsorted(seed, "right")) - 1
         opening, closing = reel.offsets[video : video + 2].tolist()

@@ -69,12 +69,14 @@ class Matcher:
         return Prepared(reel, variety(reel.rows, self.calibration.usual_distance) if self.calibration else 1.0)
 
     @torch.no_grad()
-    def match(self, prepared: Prepared, query: Tensor, top: int) -> Match:
-        """`query` is a (D,) unit embedding."""
+    def match(self, prepared: Prepared, query: Tensor, top: int, hidden: np.ndarray | None = None) -> Match:
+        """`query` is a (D,) unit embedding. No window holds a `hidden` row, and not all may be hidden."""
         reel = prepared.reel
         cosines = torch.mv(reel.rows, query.half()).float()
+        if hidden is not None:  # They match as any sentence would, so they set no level for their neighbours.
+            cosines = torch.from_numpy(np.where(hidden, np.minimum(cosines.numpy(), reel.baseline), cosines.numpy()))
         heights = reel.heights(cosines.numpy())
-        found = list(itertools.islice(_worthwhile(locate(reel, heights)), max(top, CANDIDATES)))
+        found = list(itertools.islice(_worthwhile(locate(reel, heights, hidden)), max(top, CANDIDATES)))
         windows = _describe(reel, found, cosines.numpy(), heights)
         if self.calibration is None:
             evidence, presence, row_scores = windows.height[:, None], None, torch.from_numpy(heights)

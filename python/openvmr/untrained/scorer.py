@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import torch
+
 from openvmr.encoders.paired import PairedEncoder
 from openvmr.formats.stores.features import FeatureStore
 from openvmr.indexing.frames import FrameTrack
 from openvmr.indexing.tracks import Footage
 from openvmr.scoring import Query, Ranking, Window
-from openvmr.untrained.matcher import Matcher, load_matcher
+from openvmr.untrained.likeness import Likeness, embed_pictures, usual_frames
+from openvmr.untrained.matcher import Match, Matcher, load_matcher
+from openvmr.untrained.unwanted import unwanted_rows
 
 
 class UntrainedScorer:
@@ -35,11 +39,30 @@ class UntrainedSearcher:
         self._timelines = [video.frames.timeline for video in videos]
         self._prepared = matcher.prepare([v.frames.rows for v in videos], [one.step for one in self._timelines])
 
-    def rank(self, queries: Sequence[Query], top: int) -> list[Ranking]:
-        return [self._rank(query.only_words(), top) for query in queries]
+    @cached_property
+    def _likeness(self) -> Likeness:
+        return Likeness(self._prepared, usual_frames(self._encoder))
 
-    def _rank(self, sentence: str, top: int) -> Ranking:
-        match = self._matcher.match(self._prepared, self._encoder.embed_sentences([sentence])[0], top)
+    def rank(self, queries: Sequence[Query], top: int) -> list[Ranking]:
+        return [self._rank(query, top) for query in queries]
+
+    def _rank(self, query: Query, top: int) -> Ranking:
+        reel, hidden = self._prepared.reel, None
+        only_pictures = query.pictures and not query.words.strip()
+        words = None if only_pictures else self._encoder.embed_sentences([query.words])[0]
+        if query.without:
+            hidden = unwanted_rows(self._matcher, reel, self._encoder.embed_sentences(query.without), words)
+            if hidden.all():
+                return Ranking([], torch.zeros(len(hidden)), 0.0, "every moment shows what was to be left out")
+        if words is not None and not query.pictures:
+            return self._ranking(self._matcher.match(self._prepared, words, top, hidden))
+        likeness = self._likeness.of(embed_pictures(self._encoder, query.pictures))
+        if words is None:
+            return self._ranking(self._likeness.match(likeness, top, hidden))
+        unlike = self._likeness.unlike(likeness, hidden)
+        return self._ranking(self._likeness.joined(self._matcher.match(self._prepared, words, top, unlike), likeness))
+
+    def _ranking(self, match: Match) -> Ranking:
         scores = match.logits.double().sigmoid()
         windows = []
         for video, span, score in zip(match.video.tolist(), match.spans.tolist(), scores.tolist(), strict=True):

@@ -9,6 +9,8 @@ from pathlib import Path
 from stat import S_IROTH, S_IXOTH
 from typing import Any
 
+import numpy as np
+
 from openvmr.common.atomic import atomic_write
 from openvmr.video.filters import Filters
 from openvmr.video.hdr import HDR_TRANSFERS, tone_map_filter
@@ -19,21 +21,25 @@ _SOUND_RATE = 48_000
 _SOUND_LAG = 1.0  # Seconds by which a file may store sound apart from the pictures that it goes with.
 
 
-def thumbnail(path: Path, seconds: float, longest: int = 320) -> bytes:
-    """The frame on screen at that time, upright, as JPEG."""
-    from PIL import Image
-
+def frame_at(path: Path, seconds: float, longest: int, *, within: bool = False) -> np.ndarray:
+    """The frame on screen at that time, upright. Past the end it is the last one, unless it must be `within`."""
     with open_video(path) as video:
         shown: Any = None
         for time, frame in video.decode(seconds):
             if shown is not None and time > seconds:
                 break
             shown = frame
-        if shown is None:
+        if shown is None or (within and seconds > video.end_of(frame, time) + 0.5):  # type: ignore[arg-type]
             raise UnreadableVideo(path, f"it has no frame at {seconds:g} s")
-        picture = Orientation.of(shown).picture(shown, *video.upright_size(shown, longest))
+        return Orientation.of(shown).picture(shown, *video.upright_size(shown, longest))
+
+
+def thumbnail(path: Path, seconds: float, longest: int = 320) -> bytes:
+    """The frame on screen at that time, upright, as JPEG."""
+    from PIL import Image
+
     jpeg = io.BytesIO()
-    Image.fromarray(picture).save(jpeg, "JPEG", quality=85)
+    Image.fromarray(frame_at(path, seconds, longest)).save(jpeg, "JPEG", quality=85)
     return jpeg.getvalue()
 
 

@@ -15,10 +15,12 @@ from openvmr.common.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
 from openvmr.common.display import printable
 from openvmr.common.errors import OpenVMRError
 from openvmr.indexing.tracks import IndexedVideo
+from openvmr.search.narrowing import Narrowing
 from openvmr.video.cutting import thumbnail, write_clip
 from openvmr.video.files import Skipped
 from openvmr.web.access import RequireToken
 from openvmr.web.collection import Collection, NotReady, url_key
+from openvmr.web.uploads import Uploads
 
 LONGEST_PREVIEW = 60.0
 TIMELINE_POINTS = 400
@@ -35,7 +37,7 @@ api = APIRouter(prefix="/api")
 
 def create_app(collection: Collection, token: str) -> FastAPI:
     app = FastAPI(title="OpenVMR", docs_url=None, redoc_url=None)  # Those pages load scripts from the network.
-    app.state.collection = collection
+    app.state.collection, app.state.uploads = collection, Uploads()
     app.include_router(api)
     app.mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True))
     app.add_exception_handler(OpenVMRError, lambda _, error: JSONResponse({"detail": printable(error)}, 400))
@@ -72,6 +74,7 @@ def _video(videos: Videos, key: str) -> IndexedVideo:
 
 OneVideo = Annotated[IndexedVideo, Depends(_video)]
 Seconds = Annotated[float, Query(ge=0, allow_inf_nan=False)]
+Several = Annotated[list[str], Query(default_factory=list)]
 
 
 @api.get("/status")
@@ -98,11 +101,23 @@ def status(videos: Videos) -> dict[str, Any]:
 
 @api.get("/search")
 def search(
-    videos: Videos, q: str, top: int = DEFAULT_TOP, threshold: float = DEFAULT_THRESHOLD, quick: bool = False
+    request: Request,
+    videos: Videos,
+    like: Several,
+    without: Several,
+    q: str = "",
+    after: str | None = None,
+    before: str | None = None,
+    top: int = DEFAULT_TOP,
+    every: Annotated[bool, Query(alias="all")] = False,
+    threshold: float = DEFAULT_THRESHOLD,
+    quick: bool = False,
 ) -> dict[str, Any]:
     """The answer of `openvmr find --json` over the videos indexed so far, with ids and timelines."""
-    answer, complete = videos.find(q, top, threshold, quick)
-    body = answer.to_json()
+    pictures = [request.app.state.uploads.like(one, videos) for one in like]
+    narrowing = Narrowing.of(pictures, without, after or None, before or None)
+    answer, complete = videos.find(q, None if every else top, threshold, quick, narrowing)
+    body = answer.to_json() | {"undated": [_named(videos, path) for path in answer.undated]}
     for item in (*body["moments"], *body["candidates"], *body["skipped"]):
         item.update(_named(videos, Path(item["video"])))
     timelines = {
@@ -113,6 +128,12 @@ def search(
         for path, trace in answer.traces.items()
     }
     return body | {"complete": complete, "timelines": timelines}
+
+
+@api.post("/pictures")
+async def upload(request: Request) -> dict[str, str]:
+    """Take the picture that is the request's body. A search can then be `like` its id."""
+    return {"id": await request.app.state.uploads.add(request)}
 
 
 @api.get("/videos/{key}")

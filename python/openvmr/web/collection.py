@@ -13,6 +13,7 @@ from openvmr.indexing.tracks import IndexedVideo
 from openvmr.scoring import Scorer
 from openvmr.search.answer import Answer
 from openvmr.search.library import Library
+from openvmr.search.narrowing import WHOLE, Narrowing
 from openvmr.search.second_look import SecondLook
 
 logger = logging.getLogger(__name__)
@@ -52,7 +53,9 @@ class Collection:
     def wait(self, seconds: float | None = None) -> None:
         self._worker.join(seconds)
 
-    def find(self, sentence: str, top: int, threshold: float, quick: bool = False) -> tuple[Answer, bool]:
+    def find(
+        self, sentence: str, top: int | None, threshold: float, quick: bool = False, narrowing: Narrowing = WHOLE
+    ) -> tuple[Answer, bool]:
         """The answer from the videos indexed so far, and whether those are all."""
         with self._library.lock:
             failure = self.error
@@ -60,7 +63,7 @@ class Collection:
             complete = not self.index.pending
             if not complete and not self.videos():
                 raise OpenVMRError(failure) if failure else NotReady("no video is indexed yet")
-        return self._library.find(sentence, top, threshold, quick), complete
+        return self._library.find(sentence, top, threshold, quick, narrowing), complete
 
     def _add(self, videos: Sequence[Path]) -> None:
         try:

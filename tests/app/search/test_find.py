@@ -34,7 +34,7 @@ def test_a_long_video_is_searched_whole(colour_video, span):
 def test_what_is_absent_is_rejected(colour_video, command):
     path = colour_video("a.mp4", 30, {"red": [(10, 20)]})
     status, text, _ = command("find", path, "blue")
-    assert (status, text) == (1, "Not in this video (probability 0.01, from the index alone)\n")
+    assert (status, text) == (1, "Not in this video (1% likely to be there, from the index alone)\n")
     status, text, _ = command("find", path, "blue", "--json")
     answer = json.loads(text)
     assert (status, answer["present"], answer["reason"], answer["moments"]) == (1, False, "not in this video", [])
@@ -46,7 +46,8 @@ def test_what_is_absent_is_rejected(colour_video, command):
     assert f"0:00:10 - 0:00:20  0.99  |{'·' * 11}{'█' * 10}{'·' * 11}|\n" in text
     assert f"|  {path}\n" in command("find", path.parent, "red")[1]
     answer = json.loads(command("find", path, "Is there any RED?", "--json")[1])
-    assert answer["moments"] == [{"video": str(path), "start": 10, "end": 20, "score": answer["probability"]}]
+    moment = {"video": str(path), "start": 10, "end": 20, "score": answer["probability"]}
+    assert answer["moments"] == [moment | {"recorded": None, "checked": False}]
     assert (answer["present"], answer["reason"], answer["skipped"]) == (True, None, [])
 
 

@@ -175,3 +175,12 @@ def test_the_api_answers_quickly_while_a_second_look_runs(model, video, restart,
     model.see = see_and_search
     assert client.get("/api/search?q=red+crash").json()["rejected_by"] == "second look"
     assert [(answer["present"], answer["checked"]) for answer in quick] == [(True, False)]
+
+
+def test_a_whole_list_checks_only_its_best_moments_and_says_which(model, colour_video, command):
+    path = colour_video("c.mp4", 300, {"red": [(start, start + 8) for start in range(10, 300, 20)]}, rate=1)
+    model.doubted = 1
+    moments = openvmr.find(path, "red", top=None).moments
+    assert (len(moments), sum(moment.checked for moment in moments), model.frames_seen) == (14, 10, 11)
+    assert command("find", path, "red", "--all")[1].count("(from the index alone)") == 4
+    assert openvmr.find(path, "red").more

@@ -80,3 +80,20 @@ def test_a_port_in_use_is_a_clear_error(colours, folder, command):
         status, _, errors = command("serve", folder, "--port", taken.getsockname()[1])
     assert status == 2
     assert "already in use" in errors
+
+
+def test_a_search_is_narrowed_and_takes_an_uploaded_picture_but_no_path(client, folder):
+    def found(**params):
+        return [(one["video"], one["start"]) for one in client.get("/api/search", params=params).json()["moments"]]
+
+    Image.new("RGB", (9, 9), (30, 200, 30)).save(photo := folder / "green.png")
+    key = client.post("/api/pictures", content=photo.read_bytes()).json()["id"]
+    assert (
+        found(like=key, top=1) == found(like=f"{url_key(folder / 'old/tape.avi')}@33", top=1) == [("old/tape.avi", 30)]
+    )
+    assert found(q="red green", without="green", all=True, top=1) == [("street.mp4", 10), ("street.mp4", 40)]
+    answer = client.get("/api/search", params={"q": "red", "top": 1, "after": "22:00"}).json()
+    assert (answer["more"], answer["undated"][-1]["video"]) == (True, "street.mp4")
+    for like in (str(photo), f"{folder / 'street.mp4'}@3"):
+        assert client.get("/api/search", params={"like": like}).status_code == 404
+    assert client.post("/api/pictures", content=b"words").status_code == client.get("/api/search").status_code == 400

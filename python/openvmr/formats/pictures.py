@@ -1,0 +1,58 @@
+"""Read a picture as a person would see it: upright, opaque, and in ordinary colours."""
+
+import warnings
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from openvmr.common.errors import OpenVMRError
+
+LONGEST = 1024  # Pixels. No encoder looks closer.
+MAX_PIXELS = 150_000_000  # To be decoded. A JPEG is decoded at as little as an eighth of its width.
+SUFFIXES = (".avif", ".bmp", ".gif", ".heic", ".heif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "GIF", "BMP", "TIFF")  # Some of Pillow's others start programs.
+_LIGHT = 230  # Of 255. A drawing this light would vanish on white.
+
+
+def read_picture(source: Path | IO[bytes], name: str) -> np.ndarray:
+    """(H, W, 3) uint8 RGB, scaled down to `LONGEST`. `name` is for errors."""
+    import pi_heif
+    from PIL import Image, JpegImagePlugin
+
+    pi_heif.register_heif_opener()
+    Image.init()
+    try:
+        with source.open("rb") if isinstance(source, Path) else source as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            is_jpeg, _ = file.read(3) == b"\xff\xd8\xff", file.seek(0)
+            formats = [one for one in _FORMATS if one in Image.OPEN]
+            # `Image.open` would refuse the 200 megapixels of a phone.
+            image = JpegImagePlugin.JpegImageFile(file) if is_jpeg else Image.open(file, formats=formats)
+            image.draft(None, (LONGEST // 2, LONGEST // 2))
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return as_seen(image)
+    except Image.DecompressionBombError:
+        raise OpenVMRError(f"{name} is too large: the limit is {MAX_PIXELS:,} pixels") from None
+    except Image.UnidentifiedImageError:
+        raise OpenVMRError(f"{name} is not a picture of a kind that can be read: {', '.join(_FORMATS)}") from None
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+        raise OpenVMRError(f"could not read {name}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def as_seen(image: Any) -> np.ndarray:
+    """The same for a Pillow image, which is left as it is."""
+    from PIL import Image, ImageOps
+
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits of grey to white.
+        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    image.thumbnail((LONGEST, LONGEST))
+    if image.mode == "RGBA":
+        pixels = np.asarray(image)
+        shown = pixels[pixels[..., 3] > 127, :3]
+        behind = Image.new("RGBA", image.size, "black" if shown.size and shown.mean() > _LIGHT else "white")
+        image = Image.alpha_composite(behind, image).convert("RGB")
+    return np.asarray(image)
