@@ -100,12 +100,13 @@ def test_example(language, block, files, command):
         else:
             status, _, errors = command(*arguments)
             absent = arguments[0] == "find" and "red" not in " ".join(arguments).split()  # It knows only colours.
-            assert status == int(absent), errors
+            assert status == int(absent and "--like" not in arguments), errors
 
 
 def test_the_readme_shows_what_find_prints(siglip, real_look, command, monkeypatch):
     def rough(text):
         """The second decimal depends on the CPU's precision."""
+        text = re.sub(r"(\d+)%", lambda percent: f"{int(percent[1]) / 100:.2f}", text)
         return re.sub(r"[01]\.\d\d", lambda number: f"{float(number[0]):.1f}", text.strip())
 
     monkeypatch.chdir(SAMPLE.parent)

@@ -80,8 +80,8 @@ def _basis(answer: Answer) -> str:
 
 
 def _chance(probability: float) -> str:
-    percent = round(100 * probability)
-    return "under 1%" if percent < 1 else "over 99%" if percent > 99 else f"{percent}%"
+    """No search is certain."""
+    return f"{min(max(probability, 0.01), 0.99):.0%}"
 
 
 def _recorded(moment: Moment) -> str:
