@@ -33,7 +33,7 @@ def random_sentences(count: int) -> list[str]:
 
 
 def random_scorer(name: str, device: str) -> TrainedScorer:
-    _, recipe = make_recipe(name, "tacos")
+    name, recipe = make_recipe(name, "tacos")
     encoder = load_sentence_encoder(recipe.text_encoder)
     spec = ModelSpec(
         WIDTH, "sentence", 384, 384, ROWS, (4, 10, 25, 70), 2.0, None, None, SECONDS, token_pairs=int(recipe.wording)

@@ -20,7 +20,7 @@ LOCATING = ("R1@0.3", "R1@0.5", "R1@0.7", "R5@0.5", "mIoU")
 DECIDING = ("AUROC", "ECE", "existence-accuracy", "under the boundary")
 SCORERS = ("probability", "familiarity", "flow", "word-frequency", "mahalanobis")
 ABLATIONS = {
-    "default": {"no VQM": {"vqm": False}, "no FQM": {"fqm": False}, "no PUL": {"pul": False}},
+    "default": {"no PUL": {"pul": False}},
     "paper": {
         "no VQM": {"vqm": False},
         "no FQM": {"fqm": False},
@@ -64,9 +64,12 @@ def main() -> None:
     for name in ("uca", "annotations", "out"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--parts", nargs="+", default=["default", "paper", "shuffled", "ablations"])
+    parser.add_argument(
+        "--others", nargs="*", default=list(TEST_FILES), help="the datasets to ask foreign sentences of"
+    )
     args = parser.parse_args()
     encode_each_sentence_once()
-    store, others = openvmr.FeatureStore(args.uca / "features"), sample_others(args.annotations, args.out, TEST_FILES)
+    store, others = openvmr.FeatureStore(args.uca / "features"), sample_others(args.annotations, args.out, args.others)
 
     def run(name: str, store: openvmr.FeatureStore, others: dict[str, Path], **options: object) -> Figures:
         return remembered(
@@ -80,7 +83,8 @@ def main() -> None:
     table = {"fixed window": [{name: fixed[name] for name in LOCATING if name.startswith(("R1", "mIoU"))}]}
     for recipe in (name for name in ("default", "paper") if name in args.parts):
         table[recipe] = runs = [run(f"{recipe}-{seed}", store, others, recipe=recipe, seed=seed) for seed in SEEDS]
-        print_table(f"AUROC, {recipe}", {name: [r[name] for r in runs] for name in SCORERS}, [*others, "all"])
+        if others:
+            print_table(f"AUROC, {recipe}", {name: [r[name] for r in runs] for name in SCORERS}, [*others, "all"])
     if "shuffled" in args.parts:
         table["default, videos shuffled"] = [
             run(f"shuffled-{seed}", ShuffledStore(args.uca / "features", seed), {}, seed=seed, settings=NO_FLOW)

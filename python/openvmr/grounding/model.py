@@ -78,11 +78,12 @@ class TrainedModel(nn.Module):
             return (evidence[:, UNTRAINED] + trust * learned).sigmoid()
         if not self.calibrated:
             return None
-        return (self.starting_logits(evidence, familiarity) + learned - math.log(chances)).sigmoid().minimum(trust)
+        probability = (self.starting_logits(evidence, familiarity) + learned - math.log(chances)).sigmoid()
+        return probability.minimum(trust) if self.network.rejects_unfamiliar else probability
 
     def starting_logits(self, evidence: Tensor, familiarity: Tensor) -> Tensor:
         """(Q,) the logits of presence to which the calibration adds what it learnt from the evidence."""
-        inherited = self.network.inherits_presence
+        inherited = self.network.inherits_presence or not self.network.rejects_unfamiliar
         return evidence[:, UNTRAINED] if inherited else F.logsigmoid(_UNFAMILIAR_SLOPE * familiarity)
 
     def save(self, folder: str | Path, report: dict[str, Any]) -> None:

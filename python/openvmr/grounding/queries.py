@@ -31,13 +31,19 @@ class Text(NamedTuple):
 
 
 class Example(NamedTuple):
-    """A sentence and a video of `rows` model rows. `labels` is (G, 2) in those rows; for a negative, [[0, 0]]."""
+    """A sentence and a video of `rows` model rows. `labels` is (G, 2) in those rows; for a negative, [[0, 0]].
+
+    `wrong` is a (2,) span that does not show the sentence; without labels, the rest of the video is then unknown.
+    `saliency` is (rows,) how well each row shows it, in [0, 1].
+    """
 
     vid: str
     rows: int
     text: Text
     labels: Tensor
-    prior: tuple[Tensor, ...] | None = None
+    prior: Any = None
+    wrong: Tensor | None = None
+    saliency: Tensor | None = None
 
     @property
     def present(self) -> bool:
@@ -53,6 +59,7 @@ class Queries(NamedTuple):
     words: Tensor | None
     word_lengths: Tensor | None
     prior: Any  # The named tuples of the network's shortlister, joined; or None.
+    familiarity: Tensor | None = None  # (Q,) when answering, see `Familiarity`.
 
 
 def join_queries(
@@ -74,19 +81,25 @@ def join_queries(
     )
 
 
-def draw_negatives(rows: Sequence[Annotation], vectors: Tensor, targets: Sequence[str]) -> list[tuple[str, int]]:
+def draw_negatives(
+    rows: Sequence[Annotation], vectors: Tensor, targets: Sequence[str], hard: int = 0
+) -> list[tuple[str, int]]:
     """For each video in `targets`, the index of a random positive row whose sentence is probably not in it.
 
     A sentence is passed over if it is a near-duplicate of one of the video's own, judged by the cosine of the
-    (N, D) `vectors` about their mean. A target for which none is found is left out.
+    (N, D) `vectors` about their mean. A target for which none is found is left out. The first `hard` targets
+    get the likest of the sentences tried, which tends to be about the same place or things.
     """
     directions = torch.nn.functional.normalize(vectors - vectors.mean(0))
     own: dict[str, list[int]] = {}
     for index, row in enumerate(rows):
         own.setdefault(row.vid, []).append(index)
-    drawn = []
+    drawn: list[tuple[str, int]] = []
     for vid, candidates in zip(targets, torch.randint(len(rows), (len(targets), DRAWS)), strict=True):
         likeness = (directions[candidates] @ directions[own[vid]].T).amax(1)
+        if len(drawn) < hard:
+            likeness, order = likeness.sort(descending=True)
+            candidates = candidates[order]
         said = {rows[index].query.casefold() for index in own[vid]}
         unlike = (index for index in candidates[likeness < NEAR_DUPLICATE].tolist())
         if (chosen := next((i for i in unlike if rows[i].query.casefold() not in said), None)) is not None:

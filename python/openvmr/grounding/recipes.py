@@ -12,12 +12,15 @@ from openvmr.grounding.networks.base import ModelSettings, Network, Training
 from openvmr.grounding.networks.default import AS_PUBLISHED, DefaultNetwork, DefaultSettings
 from openvmr.grounding.networks.paired import PairedNetwork
 from openvmr.grounding.networks.paper import PaperNetwork
+from openvmr.grounding.networks.recall.network import RecallNetwork, RecallSettings
 
 #: These three extend one another, so the recipe of any of them takes the switches of all.
 FAMILY: dict[str, type[Network]] = {"default": DefaultNetwork, "paper": PaperNetwork, "paired": PairedNetwork}
-#: The recipe `paper` trains "anchored". The network "paper" is what saved models of that name have.
-NETWORKS = FAMILY | {"anchored": AnchoredNetwork}
-_OURS = tuple(NETWORKS)
+#: The recipe `default` trains "recall", and `paper` trains "anchored". Saved models of those two names have the family.
+NETWORKS = FAMILY | {"anchored": AnchoredNetwork, "recall": RecallNetwork}
+FORMER = "default-0.1"  # The recipe that gives the family's "default" or "paired".
+_OURS = (*NETWORKS, FORMER)
+_APART = 0.1  # The `nms` of a model that searches people's own videos, whose results should not repeat each other.
 
 PRESETS: dict[str, dict[str, Any]] = {
     "charades": {"rows": 64, "proposals_per_row": 6},
@@ -45,6 +48,20 @@ def fixed_settings(network: Network) -> dict[str, Any]:
     return {name: value for name, value in asdict(network.settings).items() if name not in free}
 
 
+def starts_untrained(name: str, settings: ModelSettings) -> bool:
+    """Whether it answers before training, from the store's own rows and text tower."""
+    return settings.paired if isinstance(settings, RecallSettings) else NETWORKS[name].zero_shot
+
+
+def _paired_or_not(settings: RecallSettings, paired: bool, chosen: Mapping[str, Any]) -> RecallSettings:
+    if paired and settings.rows:
+        raise OpenVMRError(
+            "A model that starts from the untrained search keeps each video's own rows. "
+            "To use a preset or the setting rows, add the setting paired=false."
+        )
+    return replace(settings, paired=paired, nms=_APART if paired and "nms" not in chosen else settings.nms)
+
+
 def make_recipe(
     name: str = "default",
     preset: str | None = None,
@@ -61,6 +78,12 @@ def make_recipe(
         switches = {key: value for key, value in (changes or {}).items() if key in AS_PUBLISHED}
         if switched_to(asdict(with_settings(DefaultSettings(), AS_PUBLISHED | switches)))[0] == "paper":
             name, changes = "anchored", {key: value for key, value in (changes or {}).items() if key not in switches}
+    if name == "default" and not saved:
+        name = "recall"
+        if lost := [key for key in changes or {} if hasattr(DefaultSettings, key) and not hasattr(RecallSettings, key)]:
+            raise OpenVMRError(f"The default recipe has no setting {lost[0]!r}. The recipe {FORMER} has.")
+    elif name == FORMER:
+        name = "default"
     for choice, table, kind in ((name, NETWORKS, "recipe"), (preset, PRESETS, "preset")):
         if choice is not None and choice not in table:
             raise OpenVMRError(f"There is no {kind} {choice!r}. Choose from: {', '.join(table)}.")
@@ -79,5 +102,7 @@ def make_recipe(
             mixed = with_settings(mixed, PairedNetwork.defaults | chosen)
         name, chosen = switched_to(asdict(mixed) | {"paired": paired and mixed.paired})
     settings = with_settings(NETWORKS[name].Settings(), chosen)
+    if isinstance(settings, RecallSettings):
+        settings = _paired_or_not(settings, paired and settings.paired, chosen)
     folder = Path(settings.text_encoder).expanduser()  # The model must find it from any directory.
     return name, replace(settings, text_encoder=str(folder.resolve())) if folder.is_dir() else settings

@@ -33,7 +33,7 @@ def inputs(recipe, spec, *lengths):
     return join_clips(clips), asked
 
 
-@pytest.mark.parametrize("name", ["default", "paper", "paired"])
+@pytest.mark.parametrize("name", ["default-0.1", "paper", "paired"])
 @pytest.mark.parametrize("rows", [1, 7])
 def test_an_answer_does_not_depend_on_the_rest_of_the_batch(name, rows):
     recipe, spec, network = build(name)
@@ -53,7 +53,7 @@ def test_a_paired_network_starts_as_the_untrained_search():
     assert (spans.tolist(), logits.tolist()) == ([[[3, 9], [0, 1]]], [[2, -1]])
 
 
-@pytest.mark.parametrize("name", ["default", "paper", "paired"])
+@pytest.mark.parametrize("name", ["default-0.1", "paper", "paired"])
 @pytest.mark.parametrize("label", ["whole", "absent"])
 def test_losses_and_gradients_are_finite_with_no_background_or_no_moment(name, label):
     recipe, spec, network = build(name)

@@ -88,6 +88,25 @@ def test_training_learns_the_users_own_idea_of_a_moment(own, tmp_path):
     assert untrained == 0 and trained > 70
 
 
+def test_a_span_labelled_wrong_is_no_longer_the_answer(own, colour_video, tmp_path):
+    """Two moments match the sentence equally well, and the user rejects the one that was found."""
+    labels, store = own
+    colour_video("videos/yard.mp4", 300, {"yellow": [(40, 50)], "white": [(200, 210)]}, rate=1)
+    openvmr.extract(tmp_path / "videos", store)
+
+    def answer(model):
+        return openvmr.find(tmp_path / "videos/yard.mp4", "yellow or white", model=model).moments[0]
+
+    first = answer(None)
+    head, *rows = labels.read_text().splitlines()
+    labels.write_text(
+        "\n".join([f"{head};verdict", *rows, f"yard.mp4;{first.start};{first.end};yellow or white;wrong"])
+    )
+    openvmr.train(labels, store, tmp_path / "model")
+    second = answer(tmp_path / "model")
+    assert {(first.start, first.end), (second.start, second.end)} == {(40, 50), (200, 210)}
+
+
 def test_predict_without_a_model_is_find(own, small, tmp_path):
     first = openvmr.predict(*own)[0]
     answer = openvmr.find(tmp_path / "videos/day 0.mp4", first.query)

@@ -76,8 +76,10 @@ def test_a_built_in_name_or_another_class_is_refused(name, network):
 @pytest.mark.parametrize(
     ("recipe", "changes", "network", "width"),
     [
-        ("default", {}, "paired", 32),
-        ("default", {"paired": "false"}, "default", 64),
+        ("default", {}, "recall", 32),
+        ("default", {"paired": "false"}, "recall", 32),
+        ("default-0.1", {}, "paired", 32),
+        ("default-0.1", {"paired": "false"}, "default", 64),
         ("paper", {}, "anchored", 128),
         ("paper", {"paired": "false", "vqm": "false"}, "anchored", 128),
         ("paper", {"quality": "true"}, "default", 128),

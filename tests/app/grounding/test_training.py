@@ -139,8 +139,13 @@ def test_whole_video_and_broken_labels_train(small, tiny_encoder, tmp_path, capl
     assert all(weight.isfinite().all() for weight in TrainedModel.load(tmp_path / "m").state_dict().values())
 
 
-@pytest.mark.parametrize("recipe", ["default", "paper"])
-@pytest.mark.parametrize("module", ["ika", "uobr", "ibr", "vqm", "fqm", "pul"])
+@pytest.mark.parametrize(
+    ("recipe", "module"),
+    [
+        *(("paper", module) for module in ("ika", "uobr", "ibr", "vqm", "fqm", "pul")),
+        *(("default", module) for module in ("ika", "uobr", "ibr", "pul")),
+    ],
+)
 def test_switching_a_module_off_changes_the_answers(planted, tmp_path, recipe, module):
     answers = []
     for on in (True, False):
@@ -235,8 +240,9 @@ def test_fine_tuning_starts_from_the_given_model(model, planted, tmp_path):
         ({"epochs": True}, "a whole number"),
         ({"epochs": 0}, "at least 1"),
         ({"learning_rate": "nan"}, "finite"),
-        ({"vqm": "maybe"}, "true or false"),
-        ({"pooling": "max"}, "one of: statistics, attentive"),
+        ({"pul": "maybe"}, "true or false"),
+        ({"decay": "linear"}, "one of: none, cosine"),
+        ({"vqm": False}, "The recipe default-0.1 has"),
     ],
 )
 def test_a_mistyped_setting_is_an_error(changes, message):

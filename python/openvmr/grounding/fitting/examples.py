@@ -37,14 +37,21 @@ class Split(NamedTuple):
 
 def label_rows(row: Annotation, timeline: Timeline, rows: int) -> torch.Tensor:
     """(G, 2) the labels in the rows of the video resampled to `rows` (0: as it is), less any that its rows miss."""
-    labels = timeline.to_rows(torch.tensor(row.windows, dtype=torch.float64).reshape(-1, 2)).clamp(0, timeline.rows)
+    labels = timeline.to_rows(torch.tensor(row.wrong or row.windows, dtype=torch.float64).reshape(-1, 2))
+    labels = labels.clamp(0, timeline.rows)
     return (labels[labels[:, 1] > labels[:, 0]] * (rows or timeline.rows) / timeline.rows).float()
 
 
-def usable_rows(rows: Sequence[Annotation], timelines: Mapping[str, Timeline], name: str) -> list[Annotation]:
-    """The negatives, and the positives that have a label inside the video."""
-    kept = [row for row in rows if row.present is False or len(label_rows(row, timelines[row.vid], 0))]
-    unlabelled, positives = sum(row.present is None for row in rows), sum(bool(row.present) for row in rows)
+def usable_rows(
+    rows: Sequence[Annotation], timelines: Mapping[str, Timeline], name: str, *, wrong: bool
+) -> list[Annotation]:
+    """The negatives, and the positives that have a label inside the video. If `wrong`, also such wrong spans."""
+
+    def usable(row: Annotation) -> bool:
+        return row.present is False or bool((wrong or not row.wrong) and len(label_rows(row, timelines[row.vid], 0)))
+
+    kept, positives = list(filter(usable, rows)), sum(bool(row.present) for row in rows)
+    unlabelled = sum(row.present is None and not usable(row) for row in rows)
     lost = len(rows) - len(kept) - unlabelled
     if lost == positives or (lost > positives / 2 and lost > 1):
         advice = " Check the unit of the times, the durations and the stride." if lost else ""
@@ -67,7 +74,8 @@ def split_off(rows: Sequence[Annotation], seed: int) -> tuple[list[Annotation], 
     logger.info(
         "Holding out %d of %d %s for validation.", len(held), len(names), "videos" if by == "vid" else "sentences"
     )
-    return [row for row in rows if getattr(row, by) not in held], [row for row in rows if getattr(row, by) in held]
+    out = [getattr(row, by) in held and not row.wrong for row in rows]
+    return [row for row, o in zip(rows, out, strict=True) if not o], list(itertools.compress(rows, out))
 
 
 def proposal_lengths(labels: Sequence[torch.Tensor], count: int, most: int) -> tuple[int, ...]:
@@ -90,25 +98,32 @@ def make_examples(split: Split, timelines: Mapping[str, Timeline], rows: int) ->
     for row in split.positives().rows:
         moments.setdefault((row.vid, row.query), []).append(label_rows(row, timelines[row.vid], rows))
     labels = {key: torch.cat(parts).unique(dim=0) for key, parts in moments.items()}
-    return [
-        Example(row.vid, rows or timelines[row.vid].rows, text, labels.get((row.vid, row.query), ABSENT))
-        for row, text in zip(*split, strict=True)
-    ]
+    examples = []
+    for row, text in zip(*split, strict=True):
+        timeline = timelines[row.vid]
+        wrong = label_rows(row, timeline, rows)[0] if row.wrong else None
+        saliency = torch.from_numpy(row.saliency.per_row(timeline, rows)) if row.saliency else None
+        own = labels.get((row.vid, row.query), ABSENT)
+        examples.append(Example(row.vid, rows or timeline.rows, text, own, wrong=wrong, saliency=saliency))
+    return examples
 
 
-def with_negatives(examples: list[Example], split: Split, others: Split, share: float) -> list[Example]:
+def with_negatives(
+    examples: list[Example], split: Split, others: Split, share: float, hard: float = 0.0
+) -> list[Example]:
     """Top the negatives up to `share` of the positives, with sentences written for other videos.
 
-    They come from `split`, the source of `examples`, and from `others` too if that has few videos.
+    They come from `split`, the source of `examples`, and from `others` too if that has few videos. The share
+    `hard` of them resemble their video's own sentences.
     """
     positives = [example for example in examples if example.present]
-    wanted = round(share * len(positives)) - (len(examples) - len(positives))
+    wanted = round(share * len(positives)) - sum(not one.present and one.wrong is None for one in examples)
     pool = split.positives()
     if len({row.vid for row in pool.rows}) < _FEW_VIDEOS:
         pool = Split(pool.rows + others.rows, pool.texts + others.texts).positives()
     targets = [positives[index].vid for index in torch.randperm(len(positives))[: max(wanted, 0)].tolist()]
     rows = {example.vid: example.rows for example in positives}
-    drawn = draw_negatives(pool.rows, torch.stack([text.vector for text in pool.texts]), targets)
+    drawn = draw_negatives(pool.rows, torch.stack([text.vector for text in pool.texts]), targets, round(hard * wanted))
     return examples + [Example(vid, rows[vid], pool.texts[index], ABSENT) for vid, index in drawn]
 
 
@@ -117,7 +132,7 @@ def with_priors(examples: list[Example], clips: VideoCache[Clips], network: Netw
     answered = []
     ordered = tqdm(sorted(examples, key=lambda example: example.vid), "First look", leave=False, disable=None)
     for vid, own in itertools.groupby(ordered, lambda example: example.vid):
-        if (shortlist := network.shortlister([clips[vid].rows[0]])) is None:
+        if (shortlist := network.shortlister([clips[vid].rows[0]], [network.spec.stride or 1.0])) is None:
             return examples
-        answered += [example._replace(prior=shortlist(example.text, 1)[0][0]) for example in own]
+        answered += [example._replace(prior=shortlist(example.text, 1)[0][0, 0, example.rows]) for example in own]
     return answered

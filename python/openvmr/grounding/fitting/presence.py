@@ -37,18 +37,20 @@ def fit_logistic(features: Tensor, outcomes: Tensor, offsets: Tensor) -> Tensor:
     return torch.cat([slopes, weights.detach()[-1:] - slopes @ mean])
 
 
-def calibrate_presence(model: TrainedModel, examples: Sequence[Example], evidence: Tensor) -> str:
-    """Fit `model.presence` to (N, EVIDENCE) held-out evidence. Returns a few words on what was done."""
+def calibrate_presence(model: TrainedModel, examples: Sequence[Example], evidence: Tensor, *, held_out: bool) -> str:
+    """Fit `model.presence` to (N, EVIDENCE) evidence. Returns a few words on what was done."""
     model.presence.zero_()
     model.calibrated.fill_(False)
     if not model.settings.video_evidence:
         return "from the sentence alone"
     present = torch.tensor([example.present for example in examples])
     positives, negatives = int(present.sum()), int((~present).sum())
-    counts = f"{positives} present and {negatives} absent held-out sentences"
-    if min(positives, negatives) < ENOUGH:
+    counts = f"{positives} present and {negatives} absent {'held-out' if held_out else 'labelled'} sentences"
+    if min(positives, negatives) < ENOUGH or not held_out:
         if model.network.inherits_presence:
-            return f"the untrained search's calibration is kept: {counts} are too few ({ENOUGH} of each are needed)"
+            return (
+                f"the untrained search's calibration is kept: {ENOUGH} present and absent held-out sentences are needed"
+            )
         if not negatives:
             logger.warning("No sentence is absent from a held-out video, so the model ranks but gives no probability.")
             return "not calibrated"

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -44,6 +45,7 @@ class GroundingTask:
     clips: VideoCache[Clips]
     train: Sequence[Example]
     held_out: Sequence[Example]
+    chooses: bool = True  # Whether the held-out examples choose the epoch that is kept.
 
     def plan(self, epoch: int) -> list[list[Example]]:
         """A small dataset is gone through several times an epoch, so that its epochs and patience mean something."""
@@ -54,12 +56,13 @@ class GroundingTask:
                 batches += plan_batches(self.train, recipe.batch_size, recipe.queries_per_video)
         return batches
 
-    def _load(self, batch: Sequence[Example]) -> tuple[Clips, Queries, Tensor]:
+    def _load(self, batch: Sequence[Example]) -> tuple[Any, Queries, Tensor]:
         vids = {vid: index for index, vid in enumerate(dict.fromkeys(example.vid for example in batch))}
         texts, videos, priors = zip(*((e.text, vids[e.vid], e.prior) for e in batch), strict=True)
         queries = join_queries(texts, videos, priors, words=self.network.reads_words, device=self.device)
         labels = pad_sequence([example.labels for example in batch], batch_first=True)
-        return join_clips([self.clips[vid] for vid in vids]).to(self.device), queries, labels.to(self.device)
+        clips = None if self.network.studies else join_clips([self.clips[vid] for vid in vids]).to(self.device)
+        return clips, queries, labels.to(self.device)
 
     def losses(self, module: nn.Module, batch: Sequence[Example]) -> dict[str, Tensor]:
         clips, queries, labels = self._load(batch)
@@ -70,13 +73,15 @@ class GroundingTask:
         """The held-out examples, the (N,) IoU of the best window of each, and its (N, EVIDENCE) of presence."""
         batches, ious, evidence = plan_batches(self.held_out, network.settings.batch_size, len(self.held_out)), [], []
         for clips, queries, labels in map(self._load, batches):
-            spans, _, found = network.locate(network.encode(clips), queries, top_k=1)
+            spans, _, found, *_ = network.locate(clips and network.encode(clips), queries, top_k=1)
             ious.append(temporal_iou(spans, labels).amax(2)[:, 0])
             evidence.append(found)
         return [example for batch in batches for example in batch], torch.cat(ious).cpu(), torch.cat(evidence).cpu()
 
     def validate(self, module: Network) -> dict[str, float]:
         """The score is the mean of R1 at three IoUs and mIoU, plus half the matching's AUROC above chance."""
+        if not self.held_out:
+            return {}
         examples, ious, evidence = self.examine(module)
         present = torch.tensor([example.present for example in examples])
         figures = {f"R1@{iou}": 100 * float((ious[present] >= iou).double().mean()) for iou in IOUS}
@@ -87,4 +92,4 @@ class GroundingTask:
         if separation is not None and match.any() and module.settings.video_evidence:
             figures["AUROC"] = 100 * separation
             score += (figures["AUROC"] - 50) / 2
-        return {**figures, "score": score}
+        return {**figures, "score": score} if self.chooses else figures

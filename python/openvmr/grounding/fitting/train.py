@@ -18,25 +18,28 @@ from openvmr.formats.annotations.moments import Annotation
 from openvmr.formats.datasets import load_splits, one_spelling
 from openvmr.formats.stores.features import FeatureStore, TextStore, as_store
 from openvmr.formats.stores.word_vectors import read_word_vectors
-from openvmr.formats.text import numbered_lines, read_text
+from openvmr.formats.text import numbered_lines, read_json, read_text
 from openvmr.grounding.fitting import examples, pieces
 from openvmr.grounding.fitting.examples import Split
 from openvmr.grounding.fitting.familiarity import count_token_pairs, fit_familiarity
-from openvmr.grounding.fitting.presence import calibrate_presence
+from openvmr.grounding.fitting.presence import ENOUGH, calibrate_presence
 from openvmr.grounding.fitting.task import GroundingTask
 from openvmr.grounding.model import TrainedModel
-from openvmr.grounding.networks.base import ModelSettings, ModelSpec
+from openvmr.grounding.networks.base import ModelSettings, ModelSpec, Network
 from openvmr.grounding.networks.default import AS_PUBLISHED
-from openvmr.grounding.recipes import FAMILY, NETWORKS, fixed_settings, make_recipe
+from openvmr.grounding.queries import Example
+from openvmr.grounding.recipes import FAMILY, FORMER, NETWORKS, fixed_settings, make_recipe, starts_untrained
 from openvmr.grounding.text import TextSource, split_words
-from openvmr.grounding.videos import clip_cache
+from openvmr.grounding.videos import Clips, clip_cache
+from openvmr.training.batches import VideoCache
 from openvmr.training.loop import fit, seeded
 from openvmr.training.processes import on_first
-from openvmr.training.runs import OnEpoch, data_digest, open_run
+from openvmr.training.runs import RUN_FILE, OnEpoch, data_digest, open_run
 
 logger = logging.getLogger(__name__)
 
 _USUAL_ROWS = (16, 64)  # Without a `rows` setting, videos are resampled to their median length, within these.
+_MOMENT_ROWS, _MOST_ROWS = 4, 255  # Or to more, so that the median moment has the first; past the second, not at all.
 
 
 def train(
@@ -75,10 +78,11 @@ def train(
     store = as_store(features)
     start = TrainedModel.load(init) if init else None
     changes = {**(settings or {}), **({} if seed is None else {"seed": seed})}
-    name, chosen = _choose_recipe(recipe, preset, changes, start, paired=bool(store.info.encoder) and not text_features)
-    zero_shot = NETWORKS[name].zero_shot
+    asked = FORMER if recipe == "default" and resume and not start and _began_as_former(Path(out)) else recipe
+    name, chosen = _choose_recipe(asked, preset, changes, start, paired=bool(store.info.encoder) and not text_features)
+    zero_shot, studies = starts_untrained(name, chosen), NETWORKS[name].studies
     if word_vectors and (text_features or start or not getattr(chosen, "word_gru", NETWORKS[name].reads_words)):
-        raise OpenVMRError("`word_vectors` needs the recipe paper or word_gru=true, and no `text_features` or `init`.")
+        raise OpenVMRError("`word_vectors` needs the recipe paper, and no `text_features` or `init`.")
     outside = [line for _, line in numbered_lines(read_text(unfamiliar))] if unfamiliar else []
     if unfamiliar and (text_features or not outside):
         raise OpenVMRError(f"{unfamiliar} must hold sentences, and cannot be used with `text_features`.")
@@ -90,10 +94,10 @@ def train(
         splits, timelines, _ = load_splits([train, val] if val else [train], store, durations, width)
         spelt = one_spelling(timelines, store)
         splits = [[dataclasses.replace(row, vid=spelt[row.vid]) for row in rows] for rows in splits]
-        train_rows, val_rows = _labelled(splits, timelines, chosen.seed)
+        train_rows, val_rows = _labelled(splits, timelines, chosen.seed, wrong=studies)
         text_store = TextStore(text_features) if text_features else None
         resampled = start.spec.rows if start else 0 if zero_shot else chosen.rows or _USUAL_ROWS[1]
-        resampled *= not getattr(NETWORKS[name], "studies", False)  # Such a network reads long videos in its own way.
+        resampled *= not studies  # Such a network reads long videos in its own way.
         if resampled and (seconds := pieces.piece_seconds(train_rows, timelines, resampled)):
             seconds = start.spec.longest if start else seconds  # A fine-tuned model searches as the first did.
             (train_rows, val_rows), store, timelines = pieces.in_pieces(
@@ -109,32 +113,34 @@ def train(
         texts = source.of_rows(train_rows + val_rows, start.spec.text_width if start else None)
         learning, held_out = Split(train_rows, texts[: len(train_rows)]), Split(val_rows, texts[len(train_rows) :])
         known = learning.positives()
-        spec = start.spec if start else _measure(chosen, store, timelines, known, source)
+        spec = start.spec if start else _measure(chosen, store, timelines, known, source, follows_labels=studies)
         spec = dataclasses.replace(spec, token_pairs=count_token_pairs(known.texts, chosen))
         model = TrainedModel(name, chosen, spec)
         network, clips = model.network, clip_cache(store, timelines, spec.rows)
         network.load(Path(init) if init else None, bool(start and start.network.inherits_presence))
         if source.table is not None:
             model.word_table.copy_(source.table)
-        parts = []
-        for split, others, share in ((learning, Split([], []), chosen.drawn_negatives), (held_out, learning, 1.0)):
-            made = examples.with_negatives(examples.make_examples(split, timelines, spec.rows), split, others, share)
-            parts.append(examples.with_priors(made, clips, network))
-        task = GroundingTask(network, run.device, clips, *parts)
         if start:  # Fine-tuning keeps the network. What is familiar is always learnt from the sentences at hand.
             network.load_state_dict(start.network.state_dict())
-        else:
+        sentences, checked = [row.query for row in known.rows], held_out.positives().texts
+        few = studies and len(checked) < ENOUGH
+        if few and not val:
+            learning, held_out = Split(train_rows + val_rows, texts), Split([], [])
+        parts = _examples(network, learning, held_out, timelines, clips)
+        task = GroundingTask(network, run.device, clips, *parts, chooses=not few)
+        if not start:
             vids = list(dict.fromkeys(example.vid for example in task.train))
             network.begin(task.train, [vids[index] for index in torch.randperm(len(vids)).tolist()], clips)
         data = data_digest([*train_rows, None, *val_rows, timelines, spec, outside, bool(start)])
         run.declare({**dataclasses.asdict(chosen), "data": data, "network": None if name in FAMILY else name})
 
-        sentences, checked = [row.query for row in known.rows], held_out.positives().texts
         fit_familiarity(model.familiarity, sentences, known.texts, checked, source, chosen, run, outside)
-        margin = _clear_gain(len(checked)) if zero_shot or start else None
+        margin = (0.0 if studies else _clear_gain(len(checked))) if (zero_shot or start) and not few else None
         kept = fit(model.to(run.device).network, task, chosen, run, "grounding", start_margin=margin)
 
         def finish() -> dict[str, Any]:
+            if few:  # Its training examples were read as if their videos were new, so they can stand in.
+                task.held_out = [*task.held_out, *(example for example in task.train if example.wrong is None)]
             examined, _, evidence = task.examine(model.network)
             origin = "the model that was fine-tuned" if start else "the untrained search"
             report = {
@@ -145,7 +151,7 @@ def train(
                 "sentences": {"train": len(train_rows), "validation": len(val_rows)},
                 "kept": f"epoch {kept['epoch']}" if kept["epoch"] else f"{origin}, which training did not clearly beat",
                 "validation": {name[4:]: value for name, value in kept.items() if name.startswith("val_")},
-                "presence": calibrate_presence(model, examined, evidence),
+                "presence": calibrate_presence(model, examined, evidence, held_out=not few),
             }
             model.save(out, report)
             return report
@@ -153,17 +159,39 @@ def train(
         return on_first(finish)
 
 
+def _began_as_former(out: Path) -> bool:
+    """Runs of the networks that the default recipe once trained record no network."""
+    return (out / RUN_FILE).is_file() and read_json(out / RUN_FILE).get("network") is None
+
+
+def _examples(
+    network: Network, learning: Split, held_out: Split, timelines: Mapping[str, Timeline], clips: VideoCache[Clips]
+) -> tuple[list[Example], list[Example]]:
+    """Those to train on and those to hold out, with drawn negatives, as the network reads them."""
+    recipe, rows = network.settings, network.spec.rows
+    drawing = recipe.drawn_negatives, getattr(recipe, "hard_negatives", 0.0)
+    train = examples.with_negatives(
+        examples.make_examples(learning, timelines, rows), learning, Split([], []), *drawing
+    )
+    held = examples.make_examples(held_out, timelines, rows)
+    held = held and examples.with_negatives(held, held_out, learning, 1.0)
+    if network.studies:
+        return network.study(train, held, clips)
+    return examples.with_priors(train, clips, network), examples.with_priors(held, clips, network)
+
+
 def _choose_recipe(
     name: str, preset: str | None, changes: dict[str, Any], start: TrainedModel | None, *, paired: bool
 ) -> tuple[str, ModelSettings]:
     if start is None:
         return make_recipe(name, preset, changes, paired=paired)
+    name = "default" if name == FORMER else name
     fixed = (AS_PUBLISHED if start.name == "paper" else {}) | fixed_settings(start.network)
     if not {name, start.name} <= FAMILY.keys():
         if name not in ("default", start.name) and (name, start.name) != ("paper", "anchored"):
             raise OpenVMRError(f"The model given as `init` has the network {start.name}, not {name}.")
         name = start.name
-    network, recipe = make_recipe(name, preset, fixed | changes, paired=start.network.zero_shot, saved=True)
+    network, recipe = make_recipe(name, preset, fixed | changes, paired=start.spec.text == "paired", saved=True)
     now = (AS_PUBLISHED if network == "paper" else {}) | dataclasses.asdict(recipe)
     if changed := [key for key, value in fixed.items() if now[key] != value]:
         raise OpenVMRError(f"With `init` the model's own settings hold, so {', '.join(changed)} cannot be changed.")
@@ -171,12 +199,12 @@ def _choose_recipe(
 
 
 def _labelled(
-    splits: Sequence[list[Annotation]], timelines: Mapping[str, Timeline], seed: int
+    splits: Sequence[list[Annotation]], timelines: Mapping[str, Timeline], seed: int, *, wrong: bool
 ) -> tuple[list[Annotation], list[Annotation]]:
-    rows = examples.usable_rows(splits[0], timelines, "training")
+    rows = examples.usable_rows(splits[0], timelines, "training", wrong=wrong)
     if len(splits) == 1:
         return examples.split_off(rows, seed)
-    held_out = examples.usable_rows(splits[1], timelines, "validation")
+    held_out = examples.usable_rows(splits[1], timelines, "validation", wrong=False)
     if shared := {row.vid for row in rows} & {row.vid for row in held_out}:
         logger.warning("%d validation videos are also trained on: the probability will be overconfident.", len(shared))
     return rows, held_out
@@ -195,11 +223,23 @@ def _text_source(
 
 
 def _measure(
-    recipe: ModelSettings, store: FeatureStore, timelines: dict[str, Timeline], split: Split, source: TextSource
+    recipe: ModelSettings,
+    store: FeatureStore,
+    timelines: dict[str, Timeline],
+    split: Split,
+    source: TextSource,
+    *,
+    follows_labels: bool,
 ) -> ModelSpec:
     """Decide what the data decides."""
     usual = statistics.median_low(timelines[row.vid].rows for row in split.rows)
     rows = 0 if source.kind == "paired" else recipe.rows or min(max(usual, _USUAL_ROWS[0]), _USUAL_ROWS[1])
+    if follows_labels and rows and not recipe.rows:
+        share = statistics.median(
+            float(examples.label_rows(row, timelines[row.vid], 1).diff()[0]) for row in split.rows
+        )
+        rows = max(rows, min(round(_MOMENT_ROWS / share), usual))
+        rows = rows if rows <= _MOST_ROWS else 0
     labels = [examples.label_rows(row, timelines[row.vid], rows) for row in split.rows]
     text = split.texts[0]
     return ModelSpec(

@@ -1,6 +1,6 @@
 """What the trainer and the scorer ask of a network, and what every network is told."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -19,8 +19,9 @@ from openvmr_ext import temporal_nms
 UNTRAINED, BEST_WINDOW, WHOLE_VIDEO = EVIDENCE = range(3)
 _MOST_SHIFT = 0.45  # Of a proposal's length, so that a refined one never turns over.
 
-#: From a sentence and how many windows are wanted, to a prior for each video worth asking, and every row's score.
-Shortlister = Callable[[Text, int], tuple[dict[int, tuple[Tensor, ...]], Tensor]]
+#: From a sentence and how many windows are wanted, to a prior for each (video, first row, end) worth asking, and
+#: every row's score.
+Shortlister = Callable[[Text, int], tuple[Mapping[tuple[int, int, int], tuple[Tensor, ...]], Tensor]]
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,9 @@ class Network(nn.Module):
     zero_shot: ClassVar[bool] = False  # It answers before training, from the store's own rows and text tower.
     reads_words = False  # It needs `Queries.words`.
     inherits_presence = False  # Its UNTRAINED evidence is a calibrated logit already.
+    rejects_unfamiliar = True  # Otherwise its UNTRAINED evidence holds for any sentence.
+    piece_rows = 0  # If videos keep their own rows, longer ones are searched in pieces of this many.
+    studies: ClassVar[bool] = False  # It is trained on what `study` returns, and needs no choice of epoch.
 
     def __init__(self, settings: Any, spec: ModelSpec) -> None:
         super().__init__()
@@ -148,8 +152,11 @@ class Network(nn.Module):
     def forward(self, clips: Clips, queries: Queries) -> Proposals:
         return self.ground(self.encode(clips), queries)
 
-    def locate(self, clips: Clips, queries: Queries, top_k: int) -> tuple[Tensor, Tensor, Tensor]:
-        """(Q, K, 2) spans in the clip's rows, (Q, K) logits with -inf at padding, and (Q, EVIDENCE) of presence."""
+    def locate(self, clips: Clips, queries: Queries, top_k: int) -> tuple[Tensor, ...]:
+        """(Q, K, 2) spans in the clip's rows, (Q, K) logits with -inf at padding, and (Q, EVIDENCE) of presence.
+
+        A fourth result, if there is one, is (Q, T) each row's saliency in [0, 1].
+        """
         proposals = self.ground(clips, queries)
         spans, logits = proposals.best(clips.lengths[queries.video], self.settings.nms, top_k)
         evidence = logits.new_zeros(len(logits), len(EVIDENCE))
@@ -158,8 +165,17 @@ class Network(nn.Module):
             evidence[:, WHOLE_VIDEO] = proposals.match.gather(1, queries.video[:, None])[:, 0]
         return spans, logits, evidence
 
-    def shortlister(self, videos: Sequence[Tensor]) -> Shortlister | None:
-        """A first look at these (T, D) videos, whose priors come back as `Queries.prior`. With none, all are asked."""
+    def shortlister(self, videos: Sequence[Tensor], steps: Sequence[float]) -> Shortlister | None:
+        """A first look at (T, D) videos of `steps` seconds a row, whose priors come back as `Queries.prior`.
+
+        With none, all are asked.
+        """
+
+    def study(
+        self, train: list[Example], held_out: list[Example], clips: VideoCache[Clips]
+    ) -> tuple[list[Example], list[Example]]:
+        """If it `studies`: examples whose priors hold all that it needs, so that it is trained without clips."""
+        raise NotImplementedError
 
     def begin(self, examples: Sequence[Example], vids: Sequence[str], clips: VideoCache[Clips]) -> None:
         """Set what has a closed form, before a new network is trained. `vids` are the videos, shuffled."""

@@ -99,18 +99,18 @@ class PairedNetwork(DefaultNetwork):
         evidence[:, UNTRAINED] = queries.prior.presence
         return spans, logits, evidence
 
-    def shortlister(self, videos: Sequence[Tensor]) -> Shortlister:
+    def shortlister(self, videos: Sequence[Tensor], steps: Sequence[float]) -> Shortlister:
         reel, offsets = self.matcher.prepare(videos), [0, *itertools.accumulate(map(len, videos))]
 
-        def shortlist(text: Text, top_k: int) -> tuple[dict[int, tuple[Tensor, ...]], Tensor]:
+        def shortlist(text: Text, top_k: int) -> tuple[dict[tuple[int, int, int], Prior], Tensor]:
             match = self.matcher.match(reel, text.vector, max(top_k, _WINDOWS))
             logits, presence = match.logits, match.presence
             if presence is None:
                 logits, presence = _COSINE_SCALE * (logits - logits[0]), _COSINE_SCALE * logits[0]
-            priors: dict[int, tuple[Tensor, ...]] = {}
+            priors = {}
             for video in match.video.unique().tolist():
                 own, rows = match.video == video, match.row_scores[offsets[video] : offsets[video + 1]]
-                priors[video] = Prior(rows, match.spans[own], logits[own], presence)
+                priors[video, 0, len(rows)] = Prior(rows, match.spans[own], logits[own], presence)
             return priors, match.row_scores
 
         return shortlist
