@@ -44,7 +44,7 @@ class Viewer:
     @cached_property
     def model(self) -> SmolVlm:
         try:
-            return SmolVlm(self._folder, self._runtime.device, self._runtime.dtype)
+            return SmolVlm(self._folder, self._runtime)
         except SafetensorError as error:
             raise OpenVMRError(f"could not load the model in {self._folder}: {error}") from error
 

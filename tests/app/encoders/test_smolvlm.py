@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 
+from openvmr.common.device import Runtime
 from openvmr.encoders.smolvlm import SmolVlm
 
 
@@ -46,7 +47,7 @@ def test_answers_equal_those_of_transformers(small, real_look, tmp_path):
         logits = small(ids, pixel_values=(picture / 127.5 - 1).permute(2, 0, 1)[None, None]).logits[0, -1]
         return logits[yes] - logits[no]
 
-    ours = SmolVlm(tmp_path, torch.device("cpu"), torch.float32)
+    ours = SmolVlm(tmp_path, Runtime(torch.device("cpu"), torch.float32))
     expected = torch.tensor([[theirs(picture, question) for question in questions] for picture in pictures])
     torch.testing.assert_close(ours.ask(ours.read(ours.see(pictures)), questions), expected, atol=2e-3, rtol=0)
     assert len(ours.tokenize("<end_of_utterance>")) > 1
