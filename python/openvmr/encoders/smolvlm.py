@@ -22,7 +22,11 @@ from openvmr.formats.text import read_json
 _OPENING = "<|im_start|>User:<fake_token_around_image><global-img>"
 _CLOSING = "<fake_token_around_image>"
 _TURN = "<end_of_utterance>\nAssistant:"
-_ANSWERS = (" Yes", " No")
+_LANGUAGES = (
+    "English Spanish French German Italian Portuguese Dutch Polish Turkish Indonesian Vietnamese Swedish Finnish Czech "
+    "Romanian Hungarian Hindi"
+)
+_ENGLISH_ABOVE = -1.5  # The logit of English against the rest, between the two groups of the development phrases.
 
 
 class SmolVlm:
@@ -38,8 +42,7 @@ class SmolVlm:
         self._tokenizer.encode_special_tokens = True  # From here on, a user's "<image>" is only text.
         self._weights = Weights(folder, runtime)
         self._llama = Llama(Weights(folder, runtime, "model.text_model."), self._config["text_config"])
-        yes, no = self._weights.on_disk("lm_head.weight")[[self.tokenize(answer)[0] for answer in _ANSWERS]]
-        self._yes_against_no = (yes - no).to(runtime.device, torch.float32)
+        self._yes_and_no, self._languages = self._outputs("Yes No"), self._outputs(_LANGUAGES)
 
     def tokenize(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False).ids
@@ -65,7 +68,22 @@ class SmolVlm:
         ids = [self.tokenize(question) + self._turn for question in questions]
         x = self._llama.embed([token for own in ids for token in own]).expand(len(seen), -1, -1)
         lengths = [len(own) for own in ids]
-        return self._llama(x, lengths, seen)[0][:, np.cumsum(lengths) - 1].float() @ self._yes_against_no
+        yes, no = (self._llama(x, lengths, seen)[0][:, np.cumsum(lengths) - 1].float() @ self._yes_and_no).unbind(2)
+        return yes - no
+
+    @torch.no_grad()
+    def is_english(self, text: str) -> bool:
+        """Its vocabulary is English, so three words or more, of one token each, are. Of other text, it is asked."""
+        if len(self.tokenize(" " + text)) == len(text.split()) >= 3:
+            return True
+        ids = self.tokenize(f'The phrase "{text}" is in')
+        logits = self._llama(self._llama.embed(ids)[None], [len(ids)])[0][0, -1].float() @ self._languages
+        return bool(logits[0] - logits[1:].logsumexp(0) > _ENGLISH_ABOVE)
+
+    def _outputs(self, words: str) -> Tensor:
+        """The (D, words) part of the output layer that predicts these words."""
+        rows = self._weights.on_disk("lm_head.weight")[[self.tokenize(" " + word)[0] for word in words.split()]]
+        return rows.T.to(self._runtime.device, torch.float32)
 
     @cached_property
     def _vision(self) -> tuple[SiglipPatches, Linear]:
