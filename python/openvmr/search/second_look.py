@@ -23,6 +23,7 @@ MAYBE = 0.1  # Under this, the index's no is clear.
 MOST_PASSED = 10  # However many moments are asked for, it stops once so many have passed.
 STRIKES = 4  # So many moments may fail before the rest, which the index likes less, are given up.
 INDEX_WEIGHT, LOOK_WEIGHT, BIAS = 0.5, 1.0, 0.0
+_NOT_ENGLISH = "the second look reads only English"
 
 
 class NotChecked(Exception):
@@ -46,8 +47,10 @@ class SecondLook:
         if windows[0][0].score <= min(MAYBE, threshold):
             raise NotChecked("the index is sure")
         if not in_latin_letters(sentence):
-            raise NotChecked("the second look reads only English")
+            raise NotChecked(_NOT_ENGLISH)
         self._load()
+        if not self._viewer.is_english(as_captions(sentence)[0]):
+            raise NotChecked(_NOT_ENGLISH)
         seen: list[Window] = []
         for window, video, scores in windows:
             passed = sum(one.score > threshold for one in seen)
@@ -104,8 +107,12 @@ def best_frames(window: Window, video: IndexedVideo, scores: np.ndarray) -> list
 
 def weigh(score: float, look: float) -> float:
     """The probability from the index's `score` and the look's logit."""
-    score = min(max(score, 1e-3), 1 - 1e-3)
-    return 1 / (1 + math.exp(-(INDEX_WEIGHT * math.log(score / (1 - score)) + LOOK_WEIGHT * look + BIAS)))
+    return 1 / (1 + math.exp(-(INDEX_WEIGHT * index_logit(score) + LOOK_WEIGHT * look + BIAS)))
+
+
+def index_logit(score: float) -> float:
+    score = min(max(score, 1e-4), 1 - 1e-4)
+    return math.log(score / (1 - score))
 
 
 @cache

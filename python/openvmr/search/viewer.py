@@ -59,6 +59,10 @@ class Viewer:
                     self._answers[entries[frame], asked] = answers
             return torch.stack([self._answers[entries[frame], asked] for frame in frames])
 
+    def is_english(self, text: str) -> bool:
+        with self._lock:
+            return self.model.is_english(text)
+
     @cached_property
     def _folder(self) -> Path:
         return fetch_model(LOOK_MODEL)

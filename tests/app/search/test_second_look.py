@@ -26,6 +26,9 @@ class Sceptic:
     def __init__(self):
         self.doubted = self.frames_seen = self.frames_read = 0
 
+    def is_english(self, text):
+        return "coche" not in text
+
     def see(self, pictures):
         self.frames_seen += 1
         return torch.full((1, 1, 1), 8.0 if self.frames_seen > self.doubted else -8.0)
@@ -154,8 +157,8 @@ def test_an_encoder_with_no_calibration_ranks_as_before(model, video):
     assert (answer.probability, answer.checked, answer.moments[0].start, model.frames_seen) == (None, False, 10, 0)
 
 
-@pytest.mark.parametrize("words", ["汽车", "машина", "कार", "سيارة"])
-def test_it_abstains_on_other_scripts(model, video, words):
+@pytest.mark.parametrize("words", ["汽车", "машина", "कार", "سيارة", "coche"])
+def test_it_abstains_on_other_languages(model, video, words):
     answer = openvmr.find(video, f"red crash {words}")
     assert answer.present and answer.why_unchecked == "the second look reads only English"
 
