@@ -27,22 +27,23 @@ Row = dict[str, Any]
 
 
 def asked(rows: Sequence[Row], folders: Sequence[Path]) -> list[Row]:
-    """Each row with both probabilities, and the index's score and the look's logit for each moment that was seen."""
+    """Each row with both probabilities, and the evidence for each moment that was seen."""
     files = {path.stem: path for folder in (SAMPLE.parent, *folders) for path in folder.glob("*.mp4")}
     results = []
     for row in sorted(rows, key=lambda row: row["vid"]):
         with patch.object(second_look, "weigh", wraps=second_look.weigh) as weigh:
             quick, checked = (openvmr.find(files[row["vid"]], row["query"], top=1, quick=how) for how in (True, False))
         found = {"index": quick.probability, "both": checked.probability, "why_unchecked": checked.why_unchecked}
-        results.append(row | found | {"seen": [call.args for call in weigh.call_args_list]})
+        results.append(row | found | {"seen": [call.args[0] for call in weigh.call_args_list]})
     return results
 
 
 def report(title: str, rows: Sequence[Row]) -> None:
     """The look alone is its best logit over the moments seen, and the index's score where it saw none."""
     true = np.array([bool(row["relevant_windows"]) for row in rows])
-    looks = [max((1 / (1 + np.exp(-look)) for _, look in row["seen"]), default=row["index"]) for row in rows]
-    print(f"{title}: {true.sum()} true, {(~true).sum()} absent, {np.mean([len(r['seen']) for r in rows]):.2f} looks each")
+    looks = [max((1 / (1 + np.exp(-look)) for _, look, _ in row["seen"]), default=row["index"]) for row in rows]
+    seen = np.mean([len(row["seen"]) for row in rows])
+    print(f"{title}: {true.sum()} true, {(~true).sum()} absent, {seen:.2f} frames seen for each")
     for name in ("index", "look", "both"):
         scores = np.array(looks if name == "look" else [row[name] for row in rows])
         figures = {
@@ -56,13 +57,13 @@ def report(title: str, rows: Sequence[Row]) -> None:
         print(f"  {name:<6}" + ", ".join(f"{key} {100 * value:.1f}" for key, value in figures.items()), flush=True)
 
 
-def fit(rows: Sequence[Row]) -> list[float]:
-    """The weights of `weigh`: a logistic model of the best moment seen."""
+def fit(rows: Sequence[Row], count: int) -> list[float]:
+    """The weights of the first `count` features: a logistic model of the best moment seen."""
     rows = [row for row in rows if row["seen"]]
     true = torch.tensor([float(bool(row["relevant_windows"])) for row in rows])
-    seen = [[(second_look.index_logit(score), look, 1.0) for score, look in row["seen"]] for row in rows]
+    seen = [[second_look.Evidence(*one).features()[:count] for one in row["seen"]] for row in rows]
     features = torch.tensor([(own * second_look.STRIKES)[: second_look.STRIKES] for own in seen])
-    weights = torch.tensor([1.0, 1.0, 0.0], requires_grad=True)
+    weights = torch.tensor([0.0, 1.0, 1.0, 0.0][:count], requires_grad=True)
     optimiser = torch.optim.LBFGS([weights], max_iter=100, line_search_fn="strong_wolfe")
 
     def loss() -> torch.Tensor:
@@ -95,7 +96,7 @@ def main() -> None:
             report(language or file.stem, [row for row in rows if row.get("language") == language])
         everything += rows
     if args.fit:
-        print("INDEX_WEIGHT, LOOK_WEIGHT, BIAS =", *fit(everything))
+        print(f"ANY_ENCODER = {fit(everything, 3)}\nWITH_COSINE = {fit(everything, 4)}")
 
 
 if __name__ == "__main__":

@@ -6,12 +6,15 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
+from openvmr.common.defaults import DEFAULT_ENCODER
 from openvmr.common.device import choose_runtime
 from openvmr.common.display import printable
 from openvmr.common.errors import OpenVMRError
+from openvmr.encoders.paired import load_encoder
 from openvmr.encoders.wording import as_captions
 from openvmr.indexing.tracks import IndexedVideo
 from openvmr.scoring import Window
@@ -22,8 +25,26 @@ logger = logging.getLogger(__name__)
 MAYBE = 0.1  # Under this, the index's no is clear.
 MOST_PASSED = 10  # However many moments are asked for, it stops once so many have passed.
 STRIKES = 4  # So many moments may fail before the rest, which the index likes less, are given up.
-INDEX_WEIGHT, LOOK_WEIGHT, BIAS = 0.5, 1.0, 0.0
+QUESTIONS = ('Does this image show "{}"? Answer yes or no.', "Is it true that {}?\nAnswer yes or no.")
+# The weights of `Evidence.features`, from `benchmarks/search/second_look.py --fit`.
+ANY_ENCODER = (0.0, 0.4, 1.5)
+WITH_COSINE = (-4.0, 0.1, 1.5, 35.0)
 _NOT_ENGLISH = "the second look reads only English"
+
+
+class Evidence(NamedTuple):
+    """The index's `score` for a moment, the logit of yes in the `look` at its best frame, and that frame's `cosine`.
+
+    A cosine means something different for each encoder, so only the default one's is used.
+    """
+
+    score: float
+    look: float
+    cosine: float | None
+
+    def features(self) -> list[float]:
+        score = min(max(self.score, 1e-4), 1 - 1e-4)
+        return [1.0, math.log(score / (1 - score)), self.look, *([] if self.cosine is None else [self.cosine])]
 
 
 class NotChecked(Exception):
@@ -31,8 +52,8 @@ class NotChecked(Exception):
 
 
 class SecondLook:
-    def __init__(self, viewer: Viewer) -> None:
-        self._viewer = viewer
+    def __init__(self, device: str = "auto") -> None:
+        self._device, self._viewer = device, Viewer(choose_runtime(device))
         self._noticed: set[str] = set()
         self._unavailable = False
 
@@ -56,7 +77,7 @@ class SecondLook:
             passed = sum(one.score > threshold for one in seen)
             if passed == top or len(seen) - passed == STRIKES or window.score <= min(MAYBE, threshold):
                 break
-            seen.append(replace(window, score=weigh(window.score, self._look(sentence, window, video, scores))))
+            seen.append(replace(window, score=weigh(self._look(sentence, window, video, scores))))
         seen = sorted((replace(one, checked=True) for one in seen), key=lambda one: -one.score)
         passed = sum(one.score > threshold for one in seen)
         ceiling = seen[passed - 1 if passed >= min(top, STRIKES + 1) else -1].score
@@ -73,12 +94,17 @@ class SecondLook:
         if self._unavailable:
             raise NotChecked("the second look's model could not be loaded")
 
-    def _look(self, sentence: str, window: Window, video: IndexedVideo, scores: np.ndarray) -> float:
+    def _look(self, sentence: str, window: Window, video: IndexedVideo, scores: np.ndarray) -> Evidence:
+        frame, caption, cosine = best_frame(window, video, scores), as_captions(sentence)[0], None
         try:
-            return float(self._viewer.ask(best_frames(window, video, scores), questions(sentence)).mean())
+            look = float(self._viewer.ask([frame], [question.format(caption) for question in QUESTIONS]).mean())
         except (OpenVMRError, OSError) as error:
             self._notice(error)
             raise NotChecked("a frame could not be read") from error
+        if video.frames.encoder == DEFAULT_ENCODER:
+            query = load_encoder(DEFAULT_ENCODER, self._device).embed_sentences([sentence])[0]
+            cosine = float(video.frames.rows[frame.row].float() @ query)
+        return Evidence(window.score, look, cosine)
 
     def _notice(self, error: Exception) -> None:
         if str(error) not in self._noticed:
@@ -91,31 +117,22 @@ def in_latin_letters(sentence: str) -> bool:
     return all(unicodedata.name(letter, "").startswith("LATIN") for letter in letters)
 
 
-def questions(sentence: str) -> list[str]:
-    return [f'Does this image show "{as_captions(sentence)[0]}"? Answer yes or no.']
-
-
-def best_frames(window: Window, video: IndexedVideo, scores: np.ndarray) -> list[Frame]:
+def best_frame(window: Window, video: IndexedVideo, scores: np.ndarray) -> Frame:
     """The row that matches best; among equals, the one nearest to the middle."""
     timeline = video.frames.timeline
     start, end = timeline.to_rows(np.array([window.start, window.end]))
     first = min(round(start), len(scores) - 1)
     rows = np.arange(first, np.clip(round(end), first + 1, len(scores)))
-    best = rows[np.lexsort((abs(rows - rows.mean()), -scores[rows]))[0]]
-    return [Frame(video.video, timeline.step, int(best))]
+    return Frame(video.video, timeline.step, int(rows[np.lexsort((abs(rows - rows.mean()), -scores[rows]))[0]]))
 
 
-def weigh(score: float, look: float) -> float:
-    """The probability from the index's `score` and the look's logit."""
-    return 1 / (1 + math.exp(-(INDEX_WEIGHT * index_logit(score) + LOOK_WEIGHT * look + BIAS)))
-
-
-def index_logit(score: float) -> float:
-    score = min(max(score, 1e-4), 1 - 1e-4)
-    return math.log(score / (1 - score))
+def weigh(evidence: Evidence) -> float:
+    """The probability that the moment shows the sentence."""
+    weights, features = ANY_ENCODER if evidence.cosine is None else WITH_COSINE, evidence.features()
+    return 1 / (1 + math.exp(-np.dot(weights, features)))
 
 
 @cache
 def load_second_look(device: str = "auto") -> SecondLook:
     """One for each device. Its model is fetched and loaded when a moment first needs it."""
-    return SecondLook(Viewer(choose_runtime(device)))
+    return SecondLook(device)

@@ -8,7 +8,6 @@ import torch
 from fastapi.testclient import TestClient
 
 import openvmr
-from openvmr.common.device import choose_runtime
 from openvmr.common.errors import OpenVMRError
 from openvmr.indexing.cache import calibration_path
 from openvmr.search import viewer
@@ -46,7 +45,7 @@ def restart(colours, monkeypatch, tmp_path):
     """Forgets what is in memory, as a new process would."""
 
     def start():
-        look = SecondLook(viewer.Viewer(choose_runtime("cpu")))
+        look = SecondLook("cpu")
         monkeypatch.setattr("openvmr.search.api.load_second_look", lambda device: look)
         return look
 
