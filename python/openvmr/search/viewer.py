@@ -14,13 +14,14 @@ from torch import Tensor
 
 from openvmr.common.defaults import LOOK_MODEL
 from openvmr.common.device import Runtime
+from openvmr.common.display import clock
 from openvmr.common.errors import OpenVMRError
 from openvmr.encoders.hub import WEIGHTS, fetch_model
 from openvmr.encoders.smolvlm import SmolVlm
 from openvmr.indexing import cache
 from openvmr.video.sampling import Samples
 
-REMEMBERED_BYTES = 256 << 20  # Of attention caches: about 90 frames in bfloat16.
+REMEMBERED_BYTES = 256 << 20  # Of attention caches: about 45 frames in float32.
 REMEMBERED_ANSWERS = 20_000
 STORED_FRAMES = 2000  # Their tokens take 123 kB each.
 
@@ -80,10 +81,11 @@ class Viewer:
 
     def _tokens(self, frame: Frame, entry: Path) -> Tensor:
         if stored := cache.read_rows(entry):
-            return torch.from_numpy(stored[0])
-        picture = next(iter(Samples(frame.video, frame.stride, self.model.frame_size, frame.row)), None)
-        if picture is None:
-            raise OpenVMRError(f"{frame.video} ends before its index does")
+            return torch.from_numpy(stored.rows)
+        samples = Samples(frame.video, frame.stride, self.model.frame_size, frame.row)
+        picture = next(iter(samples), None)
+        if picture is None or frame.row in samples.lost:
+            raise OpenVMRError(f"{frame.video}: its frame at {clock((frame.row + 0.5) * frame.stride)} cannot be read")
         tokens = self.model.see(torch.from_numpy(picture)[None])[0].to("cpu", torch.float16)
         with contextlib.suppress(OSError, cache.Unwritable):  # A full disk only makes the next look slower.
             cache.write_rows(entry, tokens.numpy(), cache.Description("", LOOK_MODEL, frame.stride, frame.stride))

@@ -136,3 +136,12 @@ def test_each_visit_and_each_gap_is_a_moment_of_its_own(siglip, shared):
 @pytest.mark.parametrize("sentence", ["一只猫", "猫がいる", "кошка", "एक बिल्ली", "قطة"])
 def test_a_sentence_is_found_in_other_languages(siglip, sentence):
     assert [(one.start, one.end) for one in openvmr.find(SAMPLE, sentence, quick=True).moments] == [(18, 24)]
+
+
+def test_the_second_look_rejects_a_near_miss_and_no_language(siglip, real_look):
+    assert openvmr.find(SAMPLE, "a cat").checked
+    assert openvmr.find(SAMPLE, "a cat wearing a hat", quick=True).present
+    assert openvmr.find(SAMPLE, "a cat wearing a hat").rejected_by == "second look"
+    for sentence in ("un gato", "eine Katze", "一只猫"):
+        answer = openvmr.find(SAMPLE, sentence)
+        assert answer.present and answer.why_unchecked == "the second look reads only English"
