@@ -23,6 +23,8 @@ from openvmr.common.defaults import SAMPLE
 from openvmr.metrics.ranking import auroc, expected_calibration_error
 from openvmr.search import second_look
 
+INDEX_WEIGHT = 0.1
+
 Row = dict[str, Any]
 
 
@@ -64,6 +66,9 @@ def fit(rows: Sequence[Row], count: int) -> list[float]:
     seen = [[second_look.Evidence(*one).features()[:count] for one in row["seen"]] for row in rows]
     features = torch.tensor([(own * second_look.STRIKES)[: second_look.STRIKES] for own in seen])
     weights = torch.tensor([0.0, 1.0, 1.0, 0.0][:count], requires_grad=True)
+    if count == 4:  # Left free, the index's weight turns negative, and only the index knows how much was searched.
+        weights.data[1] = INDEX_WEIGHT
+        weights.register_hook(lambda gradient: gradient * torch.tensor([1, 0, 1, 1]))
     optimiser = torch.optim.LBFGS([weights], max_iter=100, line_search_fn="strong_wolfe")
 
     def loss() -> torch.Tensor:

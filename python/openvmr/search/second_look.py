@@ -27,8 +27,8 @@ MOST_PASSED = 10  # However many moments are asked for, it stops once so many ha
 STRIKES = 4  # So many moments may fail before the rest, which the index likes less, are given up.
 QUESTIONS = ('Does this image show "{}"? Answer yes or no.', "Is it true that {}?\nAnswer yes or no.")
 # The weights of `Evidence.features`, from `benchmarks/search/second_look.py --fit`.
-ANY_ENCODER = (0.0, 0.4, 1.5)
-WITH_COSINE = (-4.0, 0.1, 1.5, 35.0)
+ANY_ENCODER = (-1.9, 0.29, 1.83)
+WITH_COSINE = (-5.21, 0.1, 1.93, 32.63)
 _NOT_ENGLISH = "the second look reads only English"
 
 
