@@ -1,6 +1,6 @@
 """Speed and memory of the search, beside the scripts of plain.py in the same run.
 
-python -m benchmarks.search.speed JOB... [--videos FOLDER] [--processor-time]
+python -m benchmarks.search.speed JOB... [--videos FOLDER] [--onnx] [--processor-time]
 
 Needs Linux or macOS, the model already downloaded, and the `bench` extra.
 """
@@ -77,14 +77,11 @@ def compare(title: str, seconds: dict[str, float]) -> None:
 
 
 @once
-def peers(scratch: Path) -> dict[str, Any]:
+def peers() -> dict[str, Any]:
     """Each in the best float type that it has on this CPU."""
-    from benchmarks.search.plain import Plain, PlainOnnx
+    from benchmarks.search.plain import Plain
 
-    loaded = {"transformers": Plain(fast_dtype(torch.device("cpu")))}
-    if "ONEDNN_MAX_CPU_ISA" not in os.environ:  # ONNX Runtime has no such switch, and would use every instruction.
-        loaded["ONNX Runtime"] = PlainOnnx(scratch)
-    return loaded
+    return {"transformers": Plain(fast_dtype(torch.device("cpu")))}
 
 
 def write_busy_video(path: Path, seconds: int, size: tuple[int, int], rate: int) -> Path:
@@ -104,9 +101,9 @@ def write_busy_video(path: Path, seconds: int, size: tuple[int, int], rate: int)
     return path
 
 
-def index_all(title: str, videos: list[Path], scratch: Path) -> None:
+def index_all(title: str, videos: list[Path]) -> None:
     """Decoding and embedding, with the models loaded. The peers take turns at each video."""
-    encoder, others = load_encoder(), peers(scratch)
+    encoder, others = load_encoder(), peers()
     encoder.embed_frames(torch.zeros(1, 224, 224, 3, dtype=torch.uint8))
     for peer in others.values():
         peer.vision(torch.zeros(1, 3, 224, 224))
@@ -124,11 +121,11 @@ def index_all(title: str, videos: list[Path], scratch: Path) -> None:
 
 
 def index(scratch: Path, videos: Path) -> None:
-    index_all("Index the videos", sorted(videos.glob("*.mp4")), scratch)
+    index_all("Index the videos", sorted(videos.glob("*.mp4")))
 
 
 def busy(scratch: Path, _: Path) -> None:
-    index_all("Index 1 min of busy 720p", [write_busy_video(scratch / "busy.mp4", 60, (1280, 720), 25)], scratch)
+    index_all("Index 1 min of busy 720p", [write_busy_video(scratch / "busy.mp4", 60, (1280, 720), 25)])
 
 
 def encoders(scratch: Path, videos: Path) -> None:
@@ -140,7 +137,7 @@ def encoders(scratch: Path, videos: Path) -> None:
     for name, embed, inputs in (("frames", "embed_frames", frames), ("sentences", "embed_sentences", SENTENCES)):
         cosines = (getattr(ours, embed)(inputs) * getattr(exact, embed)(inputs)).sum(1)
         print(f"Cosine with float32, {len(cosines)} {name}: median {cosines.median():.4f}, least {cosines.min():.4f}")
-    towers = {name: partial(peer.vision, torch.randn(4, 3, 224, 224)) for name, peer in peers(scratch).items()}
+    towers = {name: partial(peer.vision, torch.randn(4, 3, 224, 224)) for name, peer in peers().items()}
     towers["openvmr"] = partial(ours.embed_frames, frames[:4])
     rounds = [[timed(torch.no_grad()(tower))[0] / 4 for tower in towers.values()] for _ in range(3)]
     compare("Embed a frame", dict(zip(towers, np.min(rounds, 0), strict=True)))
@@ -177,7 +174,7 @@ def warm(scratch: Path, _: Path) -> None:
     for hours in (1, 100):
         rows = np.concatenate(list(indexed_hours(folder := scratch / f"{hours}h", hours)))
         searches = {"openvmr": partial(openvmr.find, folder, quick=True)}
-        searches |= {name: partial(peer.find, rows) for name, peer in peers(scratch).items()}
+        searches |= {name: partial(peer.find, rows) for name, peer in peers().items()}
         searches["openvmr, asked again"] = searches["openvmr"]
         sentences = [f"{sentence}, take {hours}" for sentence in ["warm up", *SENTENCES]]
         times = [[timed(partial(search, sentence))[0] for search in searches.values()] for sentence in sentences]
@@ -196,12 +193,17 @@ def main() -> None:
     parser.add_argument("jobs", nargs="+", choices=jobs)
     parser.add_argument("--videos", type=Path, default=SAMPLE.parent, help="MP4 files from fixed cameras")
     parser.add_argument("--processor-time", action="store_true", help=count_processor_time.__doc__)
+    parser.add_argument("--onnx", action="store_true", help="time ONNX Runtime too; it cannot be held to AVX2")
     args = parser.parse_args()
     if args.processor_time:
         count_processor_time()
     print(f"{torch.get_num_threads()} threads; {choose_runtime()}; {openvmr_ext.kernel_info()['cpu']}")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["OPENVMR_CACHE"] = scratch
+        if args.onnx:
+            from benchmarks.search.plain import PlainOnnx
+
+            peers()["ONNX Runtime"] = PlainOnnx(Path(scratch))
         for name in args.jobs:
             jobs[name](Path(scratch), args.videos)
 

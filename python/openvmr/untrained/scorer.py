@@ -1,11 +1,13 @@
 """The scorer that needs no training: a paired encoder and the untrained matcher."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from functools import cached_property
 
 import torch
+from torch import Tensor
 
-from openvmr.encoders.paired import PairedEncoder
+from openvmr.encoders.paired import PairedEncoder, embed_many
 from openvmr.formats.stores.features import FeatureStore
 from openvmr.indexing.frames import FrameTrack
 from openvmr.indexing.tracks import Footage
@@ -18,6 +20,7 @@ from openvmr.untrained.unwanted import unwanted_rows
 class UntrainedScorer:
     def __init__(self, encoder: PairedEncoder, stride: float | None = None) -> None:
         self._encoder, self.tracks = encoder, [FrameTrack(encoder, stride)]
+        self._foreseen: dict[str, Tensor] = {}
 
     @cached_property
     def _matcher(self) -> Matcher:
@@ -27,15 +30,17 @@ class UntrainedScorer:
         """Any stride will do, and the matcher refuses rows of the wrong width."""
 
     def foresee(self, queries: Sequence[Query]) -> None:
-        """The encoder takes one sentence at a time, and remembers it."""
+        self._foreseen = embed_many(self._encoder, (query.words for query in queries))
 
     def prepare(self, videos: Sequence[Footage]) -> "UntrainedSearcher":
-        return UntrainedSearcher(self._encoder, self._matcher, videos)
+        return UntrainedSearcher(self._encoder, self._matcher, videos, self._foreseen)
 
 
 class UntrainedSearcher:
-    def __init__(self, encoder: PairedEncoder, matcher: Matcher, videos: Sequence[Footage]) -> None:
-        self._encoder, self._matcher = encoder, matcher
+    def __init__(
+        self, encoder: PairedEncoder, matcher: Matcher, videos: Sequence[Footage], foreseen: dict[str, Tensor]
+    ) -> None:
+        self._encoder, self._matcher, self._foreseen = encoder, matcher, foreseen
         self._timelines = [video.frames.timeline for video in videos]
         self._prepared = matcher.prepare([v.frames.rows for v in videos], [one.step for one in self._timelines])
 
@@ -44,12 +49,14 @@ class UntrainedSearcher:
         return Likeness(self._prepared, usual_frames(self._encoder))
 
     def rank(self, queries: Sequence[Query], top: int) -> list[Ranking]:
-        return [self._rank(query, top) for query in queries]
+        sentences = [None if query.pictures and not query.words.strip() else query.words for query in queries]
+        new = embed_many(self._encoder, (one for one in sentences if one is not None and one not in self._foreseen))
+        known = ChainMap(new, self._foreseen)
+        pairs = zip(queries, sentences, strict=True)
+        return [self._rank(query, None if sentence is None else known[sentence], top) for query, sentence in pairs]
 
-    def _rank(self, query: Query, top: int) -> Ranking:
+    def _rank(self, query: Query, words: Tensor | None, top: int) -> Ranking:
         reel, hidden = self._prepared.reel, None
-        only_pictures = query.pictures and not query.words.strip()
-        words = None if only_pictures else self._encoder.embed_sentences([query.words])[0]
         if query.without:
             hidden = unwanted_rows(self._matcher, reel, self._encoder.embed_sentences(query.without), words)
             if hidden.all():

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
 from openvmr.common.errors import OpenVMRError
-from openvmr.encoders.paired import PairedEncoder, load_encoder
+from openvmr.encoders.paired import PairedEncoder, embed_many, load_encoder
 from openvmr.formats.annotations.moments import read_annotations
 from openvmr.formats.outputs import check_output
 from openvmr.formats.stores.features import FeatureStore
@@ -32,7 +32,6 @@ _RIDGE = 3.0  # Added to each variance, in mean variances, before `link` divides
 _SAME_SENTENCE = 0.5  # The cosine, about the mean caption, from which another video's sentence may be true here too.
 _DRAWS = 16
 _RANKING_WEIGHT, _DECAY = 0.15, 1e-4
-_BATCH = 64
 
 Embeddings = Mapping[str, Tensor]
 
@@ -77,9 +76,7 @@ def fit_calibration(
     rng = random.Random(seed)
     noise = nonsense(rng, min(200, len(clips)))
     sentences = sorted({text for clip in clips for text in clip.captions + clip.keywords} | {*noise, *THINGS})
-    text: dict[str, Tensor] = {}
-    for first in tqdm(range(0, len(sentences), _BATCH), "Embedding sentences", disable=None):
-        text.update(zip(batch := sentences[first : first + _BATCH], encoder.embed_sentences(batch), strict=True))
+    text = embed_many(encoder, sentences)
     with torch.random.fork_rng(devices=[]):
         calibration = Calibration(torch.stack([text[thing] for thing in THINGS]))
     _fit_statistics(calibration, clips, text, noise)
