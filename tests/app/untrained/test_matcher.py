@@ -9,10 +9,14 @@ from torch.nn import functional as F
 
 import openvmr
 from openvmr.common.errors import OpenVMRError
+from openvmr.common.timeline import Timeline
 from openvmr.formats.stores.features import StoreWriter
+from openvmr.indexing.tracks import Footage
+from openvmr.scoring import Query
 from openvmr.untrained.calibration import SHIPPED, Calibration
 from openvmr.untrained.matcher import Matcher, load_matcher
 from openvmr.untrained.reel import variety
+from openvmr.untrained.scorer import UntrainedScorer
 from tests.app.conftest import COLOUR_CALIBRATION
 
 
@@ -130,3 +134,14 @@ def test_calibrating_on_too_little_is_refused(tmp_path, command):
     status, _, errors = command("calibrate", *annotate(tmp_path, encoder, 6))
     assert status == 2
     assert "at least 20 different annotated moments, not 6" in errors
+
+
+def test_foreseen_sentences_are_embedded_together_and_once(colours, monkeypatch):
+    scorer, queries, calls = UntrainedScorer(colours), [Query("red"), Query("blue"), Query("red")], []
+    footage = [Footage.of_rows(colours.embed_sentences(["red", "red", "blue", "blue"]), Timeline(4, 8.0, 2.0))]
+    alone = [scorer.prepare(footage).rank([query], 1)[0].windows for query in queries]
+    embed = colours.embed_sentences
+    monkeypatch.setattr(colours, "embed_sentences", lambda sentences: calls.append(sentences) or embed(sentences))
+    scorer.foresee(queries)
+    assert [ranking.windows for ranking in scorer.prepare(footage).rank(queries, 1)] == alone
+    assert calls == [["red", "blue"]]
