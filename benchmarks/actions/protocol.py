@@ -8,7 +8,7 @@ import argparse
 import json
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,7 @@ class Trial:
     store: Path
     known: tuple[str, ...]
     seed: int
+    sizes: Mapping[str, int] = field(default_factory=SIZES.copy)
 
 
 def parser_for(about: str | None) -> argparse.ArgumentParser:
@@ -118,7 +119,7 @@ def run(trial: Trial, settings: Mapping[str, Any]) -> Result:
         shared = settings == {"method": "softmax"}
         folder = run_folder(trial, trained := {"method": "openmax"} if shared else dict(settings))
         if not (folder / MODEL_FILE).exists():
-            options = {"known": trial.known, "settings": SIZES | trained, "seed": trial.seed, "resume": True}
+            options = {"known": trial.known, "settings": {**trial.sizes, **trained}, "seed": trial.seed, "resume": True}
             train_actions(trial.annotations, trial.store, folder, **options)
         model = ActionModel.load(folder)
         if shared:

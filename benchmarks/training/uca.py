@@ -25,7 +25,6 @@ ABLATIONS = {
         "no VQM": {"vqm": False},
         "no FQM": {"fqm": False},
         "no PUL": {"pul": False},
-        "IoU quality": {"quality": True},
     },
 }
 NO_FLOW = {"ika": False}  # The flow has no part in locating.
