@@ -82,12 +82,11 @@ def soft_nms(
     >>> soft_nms(spans, torch.tensor([[0.9, 0.8, 0.5]]), top_k=3, method="linear")
     (tensor([[0, 2, 1]]), tensor([[0.9000, 0.5000, 0.4000]]))
     """
-    check_choice("soft_nms", "method", method, _SOFT_ROADS)
     threshold = threshold if method == "linear" else 0.0
-    if _native.is_eager() and (
-        results := _SOFT_ROADS[method](spans, scores, labels, valid, top_k, threshold, 0.0, sigma, min_score)
-    ):
-        return results
+    if _native.is_eager() and (road := _SOFT_ROADS.get(method)):  # noqa: SIM102
+        if results := road(spans, scores, labels, valid, top_k, threshold, 0.0, sigma, min_score):
+            return results
+    check_choice("soft_nms", "method", method, _SOFT_ROADS)
     spans, scores, labels = _prepared("soft_nms", spans, scores, labels)
     return _soft(spans, scores, top_k, threshold, labels, valid, method, sigma, min_score, "sum", 0.0)
 

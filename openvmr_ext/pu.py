@@ -58,7 +58,7 @@ def pu_loss(
     tensor(1.3863)
     """
     count = None if count is None else _as_count("pu_loss", count, logits)
-    if _native.is_eager() and (results := _loss_signature(reduction).road(logits, positive, count, valid)):
+    if _native.is_eager() and (results := _LOSS_ROADS.get(reduction, _native.decline)(logits, positive, count, valid)):
         return results[0]
     return _loss(widened("pu_loss", "logits", logits), positive, count, valid, reduction)[0]
 
@@ -95,6 +95,7 @@ LOSSES = {
     )
     for reduction, code in REDUCTIONS.items()
 }
+_LOSS_ROADS = {reduction: signature.road for reduction, signature in LOSSES.items()}
 
 
 def _loss_signature(reduction: str) -> Signature:

@@ -1,6 +1,7 @@
 """Time the ops beside their fastest peers, and write a table, JSON and a plot."""
 
 import argparse
+import os
 import platform
 import sys
 from pathlib import Path
@@ -30,6 +31,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
+    # Held to another instruction set, torch.compile would reuse its cached code, and give wrong results.
+    cache = Path("build", f"inductor-{torch.backends.cpu.get_cpu_capability()}").resolve()
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache))
     setup = Setup(args.device, not args.no_compile, args.sweep)
     machine = {"machine": platform.machine(), "torch": torch.__version__} | openvmr_ext.kernel_info()
 

@@ -80,6 +80,15 @@ py::object measure_bounds(const Bound (&bounds)[4], Py_ssize_t size, Measure mea
   constexpr int64_t kBlock = 512;
   py::array result = new_array(py::dtype::of<T>(), {size >= 0, {size}});
   T *out = static_cast<T*>(result.mutable_data()), spans[2][2 * kBlock];
+  // Many spans against one, whose starts and ends are the columns of one table, need no copy.
+  const Bound &start = bounds[0], &end = bounds[1];
+  if (start.step == 2 * sizeof(T) && end.step == start.step && end.data == start.data + sizeof(T) &&
+      start.wide == (sizeof(T) == 8) && end.wide == start.wide && !bounds[2].step && !bounds[3].step &&
+      reinterpret_cast<uintptr_t>(start.data) % sizeof(T) == 0) {
+    bounds[2].interleave(0, 1, spans[1]), bounds[3].interleave(0, 1, spans[1] + 1);
+    cpu::dispatch(IouArgs<T>{reinterpret_cast<const T*>(start.data), spans[1], out, 1, size, 1, measure, false}, 1);
+    return std::move(result);
+  }
   for (int64_t first = 0, total = size < 0 ? 1 : size; first < total; first += kBlock) {
     const int64_t count = lesser(kBlock, total - first);
     for (int i = 0; i < 4; ++i) {

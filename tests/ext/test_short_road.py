@@ -158,6 +158,7 @@ def test_bounds_are_read_as_numpy_reads_them(monkeypatch):
     kinds = [1.5, 7, np.float64(2.1), np.float32(3.3), np.array(4.2), columns[:1, 0], columns[:, 1], columns[::-1, 0]]
     kinds += [columns.astype("f4")[:, 0], columns.astype(">f8")[:, 1], columns[:, 0].astype(int), list(columns[:, 1])]
     calls = [draw.choices(kinds, k=4) for _ in range(300)]
+    calls += [[*table.T, 2.5, 6] for table in (columns, columns.astype("f4"), columns[:0])]
     found = [(mmaction2.temporal_iou(*bounds), mmaction2.temporal_iop(*bounds)) for bounds in calls]
     assert sum(_arrays.elementwise(0, *bounds) is not None for bounds in calls) > 50
     monkeypatch.setattr(_arrays, "elementwise", _native.decline)
