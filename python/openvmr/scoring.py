@@ -11,7 +11,7 @@ from openvmr.common.errors import OpenVMRError
 from openvmr.formats.stores.features import FeatureStore
 from openvmr.indexing.tracks import Footage, TrackMaker
 
-NOT_IN_VIDEO = "not in this video"
+NOT_IN_VIDEO, NOT_IN_VIDEOS, NOT_IN_READ = "not in this video", "not in these videos", "not in what could be read"
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from openvmr.common.ids import VIDEO_SUFFIXES
 WORDS = option("words", "PATH", "videos or folders of them, and last the SENTENCE to look for, in quotes", nargs="+")
 NARROWING = (
     switch("--all", "show every likely moment, in order of time"),
+    switch("--seen", "search only the pictures"),
+    switch("--said", "search only speech and subtitles"),
     option("--like", "PICTURE", "find what looks like this, or like VIDEO@1:15; may be repeated", action="append"),
     option("--without", "TEXT", "leave out the moments that show this; may be repeated", action="append"),
     option("--after", "WHEN", "recorded from then on: 2024-05-31, '2024-05-31 22:00' or 22:00"),
@@ -35,7 +37,8 @@ def question(args: Namespace) -> dict[str, Any]:
     if len(paths) > 1 and (missing := [path for path in paths if not os.path.lexists(os.path.expanduser(path))]):  # noqa: PTH111
         raise OpenVMRError(f"{printable(missing[0])}: no such file or folder; a sentence goes last, in quotes")
     like = [_like(text) for text in args.like or ()]
-    return {"path": list(map(Path, paths)), "sentence": sentence, "like": like, "top": None if args.all else args.top}
+    top, source = None if args.all else args.top, None if args.seen == args.said else "seen" if args.seen else "said"
+    return {"path": list(map(Path, paths)), "sentence": sentence, "like": like, "top": top, "source": source}
 
 
 def _like(text: str) -> Any:

@@ -14,6 +14,10 @@ from openvmr.common.defaults import DEFAULT_PORT, DEFAULT_THRESHOLD, DEFAULT_TOP
 from openvmr.common.display import clock, printable
 
 _PATH = option("path", "PATH", "a video, or a folder of videos at any depth", type=Path)
+_TRANSCRIBE = (
+    "--no-transcribe",
+    {"action": "store_false", "dest": "transcribe", "help": "take speech from subtitles only"},
+)
 _MODEL = option("--model", "DIR", "search with a model from `openvmr train`")
 
 
@@ -24,6 +28,7 @@ _MODEL = option("--model", "DIR", "search with a model from `openvmr train`")
     *NARROWING,
     option("--threshold", "P", "the probability to exceed; 0 shows the closest", type=float, default=DEFAULT_THRESHOLD),
     switch("--quick", "answer from the index alone, with no second look"),
+    _TRANSCRIBE,
     option("--clips", "DIR", "save each moment as an MP4 in this folder"),
     JSON,
     _MODEL,
@@ -48,9 +53,9 @@ def find(args: Namespace) -> int:
     return 2 if answer.skipped else 0 if answer.moments else 1
 
 
-@command("index", option("path", "PATH", "videos, or folders of them", nargs="+"), *ENCODER)
+@command("index", option("path", "PATH", "videos, or folders of them", nargs="+"), _TRANSCRIBE, *ENCODER)
 def index(args: Namespace) -> int:
-    """Embed videos ahead of time, so that searching them is instant.
+    """Index pictures and speech ahead of time, so that searching them is instant.
 
     It goes on where an interrupted run stopped. Under torchrun, the ranks share the files.
     """
@@ -71,6 +76,7 @@ def extract(args: Namespace) -> int:
     _PATH,
     option("--port", "N", f"default: {DEFAULT_PORT}, or any free port if that is taken", type=int),
     switch("--no-browser", "only print the address"),
+    _TRANSCRIBE,
     _MODEL,
     NETWORK,
     *ENCODER,

@@ -65,8 +65,14 @@ def print_answer(answer: Answer, *, name_videos: bool, trained: bool = False) ->
         print(f"Found {_count(len(answer.moments), 'moment')} ({_basis(answer)})")
     for moment in answer.moments:
         name = f"  {printable(moment.video)}" if name_videos else ""
-        notes = _recorded(moment) + name + "  (from the index alone)" * (answer.checked and not moment.checked)
+        notes = (
+            _recorded(moment)
+            + name
+            + "  (from the index alone)" * (answer.checked and not (moment.checked or moment.text))
+        )
         print(f"  {clock(moment.start)} - {clock(moment.end)}  {moment.score:.2f}  {_timeline(moment, answer)}{notes}")
+        if moment.text is not None:
+            print(f'    said: "{printable(moment.text)}"')
     if answer.more:
         rest = "--all shows the rest" if len(answer.moments) < MAX_TOP else "narrow the search to see the rest"
         print(f"These are the best; {rest}")
@@ -76,6 +82,8 @@ def print_answer(answer: Answer, *, name_videos: bool, trained: bool = False) ->
 
 def _basis(answer: Answer) -> str:
     how = "after a second look" if answer.checked else "from the index alone"
+    if answer.moments and max(answer.moments, key=lambda moment: moment.score).text is not None:
+        how = "from what was said"
     return f"{_chance(answer.probability or 0.0)} likely to be there, {how}"
 
 

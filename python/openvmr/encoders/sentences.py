@@ -34,7 +34,10 @@ class SentenceEncoder:
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(MAX_TOKENS)
-        self.commonest_word: int = self._tokenizer.encode("the", add_special_tokens=False).ids[0]
+        self.commonest_word: int = self.tokens("the")[0]
+
+    def tokens(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False).ids
 
     @torch.no_grad()
     def encode(self, sentences: Sequence[str]) -> list[EncodedSentence]:

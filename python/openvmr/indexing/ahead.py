@@ -8,17 +8,33 @@ from openvmr.encoders.paired import load_encoder
 from openvmr.formats.stores.features import Occupied, StoreWriter
 from openvmr.indexing.cache import sample_hash
 from openvmr.indexing.frames import FrameTrack
-from openvmr.indexing.indexer import readable
+from openvmr.indexing.indexer import index_videos, readable
+from openvmr.indexing.speech import speech_track
+from openvmr.indexing.tracks import TrackMaker
 from openvmr.video.files import Skipped, list_videos, my_share
 
 
 def index(
-    path: Paths, *, encoder: str | None = None, stride: float | None = None, device: str = "auto"
+    path: Paths,
+    *,
+    transcribe: bool = True,
+    encoder: str | None = None,
+    stride: float | None = None,
+    device: str = "auto",
 ) -> tuple[list[Path], list[Skipped]]:
-    """Embed videos ahead of time; under torchrun, this rank's share. Returns those indexed and those unreadable."""
-    videos, skipped = list_videos(as_paths(path))
-    frames = FrameTrack(load_encoder(encoder, device), stride)
-    return [video.video for video in readable(my_share(videos), frames, skipped)], skipped
+    """Index pictures and speech ahead of time; under torchrun, this rank's share of the files.
+
+    Returns those indexed, and what could not be read. Unless it may `transcribe`, speech comes only from subtitles.
+    """
+    videos, skipped = list_videos(as_paths(path), sound=True)
+    makers: list[TrackMaker] = [FrameTrack(load_encoder(encoder, device), stride), speech_track(transcribe, device)]
+    done = {}
+    for result in index_videos(my_share(videos), makers):
+        if isinstance(result, Skipped):
+            skipped.append(result)
+        else:
+            done[result.video] = result.skipped
+    return list(done), skipped + [lost for some in done.values() for lost in some]
 
 
 def extract(

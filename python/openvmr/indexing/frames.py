@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,6 +36,9 @@ class FrameTrack:
         if not STRIDES[0] <= stride <= STRIDES[1]:
             raise OpenVMRError(f"the stride is {stride} seconds; it must be from {STRIDES[0]:g} to {STRIDES[1]:g}")
         self.encoder, self.stride = encoder, float(stride)
+
+    def beside(self, videos: Sequence[Path]) -> dict[Path, str]:
+        return {}
 
     def entry(self, video: Path) -> Path:
         return cache.entry_path(video, self.encoder.name, self.encoder.revision, self.stride)

@@ -10,7 +10,7 @@ from openvmr.indexing import unfinished
 from openvmr.indexing.progress import Progress
 from openvmr.indexing.tracks import IndexedVideo, Track, TrackMaker
 from openvmr.video.files import Skipped, has_grown, stamp
-from openvmr.video.reader import UnreadableVideo
+from openvmr.video.reader import NO_PICTURES, UnreadableVideo
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +28,9 @@ def index_videos(
     for maker in makers:
         for made in _make(maker, list(tracks), progress or Progress()):
             if isinstance(made, Skipped):
-                del tracks[made.video]
-                yield made
+                if made.cause != NO_PICTURES or maker is makers[-1]:  # A later one may read its sound.
+                    del tracks[made.video]
+                    yield made
             else:
                 video, tracks[made[0]][maker.name] = made
                 yield IndexedVideo(dict(tracks[video]), video)

@@ -1,6 +1,6 @@
 """A video as a set of named tracks. Each holds rows on a timeline or timed text, and names the encoder that made it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, cast
@@ -12,7 +12,7 @@ from openvmr.common.timeline import Timeline
 from openvmr.indexing.progress import Progress
 from openvmr.video.files import Skipped, Unread
 
-FRAMES = "frames"
+FRAMES, SPEECH = "frames", "speech"
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,12 @@ class Rows:
 
 @dataclass(frozen=True)
 class TimedText:
-    """Each piece's start and end in seconds, and its words."""
+    """Each piece's start and end in seconds, and its words. `duration` is that of the sound."""
 
     pieces: Sequence[tuple[float, float, str]]
     encoder: str
     unread: Sequence[Unread] = ()
+    duration: float = 0.0
 
 
 Track = Rows | TimedText
@@ -64,7 +65,8 @@ class Footage:
 
     @property
     def duration(self) -> float:
-        return self.frames.timeline.duration
+        """A file that holds only sound has no frames."""
+        return self.frames.timeline.duration if FRAMES in self.tracks else cast(TimedText, self.tracks[SPEECH]).duration
 
 
 @dataclass(frozen=True)
@@ -74,14 +76,21 @@ class IndexedVideo(Footage):
     @property
     def skipped(self) -> list[Skipped]:
         """What any of its tracks lacks."""
-        lacking = dict.fromkeys(lost for track in self.tracks.values() for lost in track.unread)
-        return [Skipped(self.video, lost.cause, lost.start, lost.end) for lost in lacking]
+        return list(dict.fromkeys(lost for name in self.tracks for lost in self.lacks(name)))
+
+    def lacks(self, name: str) -> list[Skipped]:
+        unread = self.tracks[name].unread if name in self.tracks else ()
+        return [Skipped(self.video, lost.cause, lost.start, lost.end) for lost in unread]
 
 
 class TrackMaker(Protocol):
     """One kind of track. The indexer does the locking and the reporting, and turns a bad file into a notice."""
 
-    name: str
+    @property
+    def name(self) -> str: ...
+
+    def beside(self, videos: Sequence[Path]) -> Mapping[Path, Hashable]:
+        """For each video whose track is made from other files too, a value that changes when those do."""
 
     def entry(self, video: Path) -> Path:
         """Where the cache keeps this file's track. It changes with the file, the encoder and its settings."""

@@ -9,12 +9,15 @@ import numpy as np
 
 from openvmr.video.files import Skipped
 
+SEEN, SAID = "seen", "said"
+
 
 @dataclass(frozen=True)
 class Moment:
     """`start` and `end` are seconds from the video's start. `score` is from 0 to 1.
 
     `recorded` is when its start was recorded, or only the day. A second look has weighed it if it is `checked`.
+    `source` is "seen" or "said", and `text` holds the words that were said.
     """
 
     video: Path
@@ -23,6 +26,8 @@ class Moment:
     score: float
     recorded: datetime | date | None = None
     checked: bool = False
+    source: str = SEEN
+    text: str | None = None
 
 
 @dataclass(frozen=True)

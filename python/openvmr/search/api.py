@@ -8,8 +8,9 @@ from openvmr.common.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.paths import Paths, as_paths
 from openvmr.encoders.paired import load_encoder
+from openvmr.indexing.speech import speech_track
 from openvmr.scoring import Scorer
-from openvmr.search.answer import Answer
+from openvmr.search.answer import SAID, SEEN, Answer
 from openvmr.search.library import Library, check_question
 from openvmr.search.narrowing import Like, Narrowing
 from openvmr.search.period import When
@@ -32,6 +33,8 @@ def find(
     top: int | None = DEFAULT_TOP,
     threshold: float = DEFAULT_THRESHOLD,
     quick: bool = False,
+    source: str | None = None,
+    transcribe: bool = True,
     model: str | Path | None = None,
     encoder: str | None = None,
     stride: float | None = None,
@@ -49,6 +52,8 @@ def find(
         top: the most moments to return, or None for every likely one in order of time.
         threshold: the probability above which the sentence counts as present.
         quick: answer from the index alone, with no second look.
+        source: "seen" for only the pictures, or "said" for only speech and subtitles. The other is not indexed.
+        transcribe: whether to transcribe a file that has no subtitles.
         model: a folder that `train` wrote, to search with instead of the untrained scorer.
         encoder: a CLIP-like model's hub name or folder.
         stride: seconds of video per embedded frame.
@@ -58,9 +63,11 @@ def find(
         OpenVMRError: for bad arguments, a failed download, or if no video at all can be read.
     """
     check_question(top, threshold)
-    narrowing = Narrowing.of(like, without, after, before)
+    narrowing = Narrowing.of(like, without, after, before, source)
     narrowing.check(sentence, trained=model is not None)
-    library = _library(tuple(as_paths(path)), choose_scorer(model, encoder, stride, device), choose_look(model, device))
+    scorer = None if source == SAID else choose_scorer(model, encoder, stride, device)
+    speech = None if narrowing.source == SEEN else speech_track(transcribe, device)
+    library = _library(tuple(as_paths(path)), scorer, choose_look(model, device), speech)
     with library.lock:
         library.index.add(library.index.refresh())
     return library.find(sentence, top, threshold, quick, narrowing)

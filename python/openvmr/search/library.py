@@ -15,18 +15,19 @@ from openvmr.common.defaults import DEFAULT_THRESHOLD, DEFAULT_TOP
 from openvmr.common.display import printable
 from openvmr.common.errors import OpenVMRError
 from openvmr.indexing.fresh import FreshIndex
-from openvmr.indexing.tracks import IndexedVideo
-from openvmr.scoring import NOT_IN_VIDEO, Query, Ranking, Scorer
-from openvmr.search.answer import Answer, Moment, Trace
+from openvmr.indexing.speech import SpeechTrack
+from openvmr.indexing.tracks import FRAMES, IndexedVideo
+from openvmr.scoring import NOT_IN_READ, NOT_IN_VIDEO, NOT_IN_VIDEOS, Query, Ranking, Scorer
+from openvmr.search.answer import SAID, SEEN, Answer, Moment, Trace
 from openvmr.search.coverage import prepare_read
 from openvmr.search.listing import MAX_TOP, either, listed
 from openvmr.search.narrowing import WHOLE, Narrowing
 from openvmr.search.period import Period
+from openvmr.search.said import Soundtracks
 from openvmr.search.second_look import MOST_PASSED, STRIKES, NotChecked, SecondLook
 from openvmr.untrained.scorer import UntrainedScorer
 from openvmr.video.files import Skipped
 
-NOT_IN_READ = "not in what could be read"
 _NOTHING_THEN = Ranking([], torch.zeros(0), 0.0, "nothing was recorded in that time")
 
 
@@ -38,26 +39,38 @@ def check_question(top: int | None, threshold: float) -> None:
 
 
 class Library:
-    """Answers from what its `index` holds at the time. Hold `lock` to refresh that."""
+    """Answers from what its `index` holds at the time. Hold `lock` to refresh that.
 
-    def __init__(self, paths: Sequence[Path], scorer: Scorer, look: SecondLook | None = None) -> None:
-        self.index, self.lock, self._scorer = FreshIndex(paths, scorer.tracks), threading.RLock(), scorer
-        self._look, self._prepared_at = look, -1
+    It searches pictures if it has a `scorer`, and what was said if it has `speech`.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        scorer: Scorer | None,
+        look: SecondLook | None = None,
+        speech: SpeechTrack | None = None,
+    ) -> None:
+        makers = [*(scorer.tracks if scorer else ()), *([speech] if speech else ())]
+        self.index, self.lock, self._scorer = FreshIndex(paths, makers), threading.RLock(), scorer
+        self._look, self._speech, self._prepared_at = look, speech, -1
         self._period: Period | None = None
         self._periods: LRUCache[Period, Library] = LRUCache(2)
 
     def _prepare(self) -> None:
         changes, ordered = self.index.changes, [result for _, result in sorted(self.index.results.copy().items())]
-        self._videos = [result for result in ordered if isinstance(result, IndexedVideo)]
-        self._skipped = [lost for one in ordered for lost in ([one] if isinstance(one, Skipped) else one.skipped)]
-        if not self._videos:
+        files = [result for result in ordered if isinstance(result, IndexedVideo)]
+        self._videos = [file for file in files if FRAMES in file.tracks]
+        self._skipped = [lost for one in ordered for lost in ([one] if isinstance(one, Skipped) else one.lacks(FRAMES))]
+        if not files:
             causes = "; ".join(f"{printable(file.video)}: {file.cause}" for file in self._skipped)
             raise OpenVMRError(causes if len(self._skipped) == 1 else f"no video could be read. {causes}")
-        self._undated = self._period.undated(self._videos) if self._period else []
+        self._undated = self._period.undated(files) if self._period else []
         self._videos = list(filter(None, map(self._period.within, self._videos))) if self._period else self._videos
         self._offsets = [0, *itertools.accumulate(len(video.frames.rows) for video in self._videos)]
-        if self._videos:
+        if self._scorer and self._videos:
             self._searcher = prepare_read(self._scorer, self._videos)
+        self._said = self._speech and Soundtracks(ordered, self._speech, self._period)
         self._prepared_at = changes
 
     def _within(self, period: Period | None) -> "Library":
@@ -77,9 +90,18 @@ class Library:
         narrowing: Narrowing = WHOLE,
     ) -> Answer:
         check_question(top, threshold)
-        narrowing.check(sentence, trained := not isinstance(self._scorer, UntrainedScorer))
+        narrowing.check(sentence, trained := not isinstance(self._scorer, UntrainedScorer | None))
         part, queries = self._within(narrowing.period), narrowing.queries(sentence, trained)
-        answer = either([part._find_seen(query, top or MAX_TOP, threshold, quick) for query in queries])
+        with self.lock:
+            if part._prepared_at != self.index.changes:
+                part._prepare()
+            said = None if narrowing.source == SEEN else part._said
+        if said and (narrowing.source == SAID or said.answers_alone(sentence)):
+            answer, queries = said.nothing_seen(), [Query(sentence, without=narrowing.without)]
+        else:
+            answer = either([part._find_seen(query, top or MAX_TOP, threshold, quick) for query in queries])
+        if said:
+            answer = said.add_to(answer, sentence, queries[0].without, (top or MAX_TOP) + 1, threshold)
         searched, without = [query.words for query in queries if query.words], list(queries[0].without)
         return listed(
             replace(answer, sentence=sentence, undated=part._undated, searched=searched, without=without), top
@@ -92,8 +114,8 @@ class Library:
         """
         look, sentence = None if quick else self._look, query.words
         with self.lock:
-            if self._prepared_at != self.index.changes:
-                self._prepare()
+            if not self._videos and not self._period:
+                raise OpenVMRError("there are no pictures to search: these files hold only sound")
             ranking = self._searcher.rank([query], top + STRIKES + 1)[0] if self._videos else _NOTHING_THEN
             videos, offsets, skipped = self._videos, self._offsets, list(self._skipped)
         scores = ranking.row_scores.numpy(force=True)
@@ -126,7 +148,7 @@ class Library:
         if present:
             moments = candidates[:1] + [moment for moment in candidates[1:] if moment.score > threshold]
         elif present is not None:
-            absent = NOT_IN_READ if skipped else "not in these videos" if len(videos) > 1 else NOT_IN_VIDEO
+            absent = NOT_IN_READ if skipped else NOT_IN_VIDEOS if len(videos) > 1 else NOT_IN_VIDEO
             absent = "not in what was recorded in that time" if self._period and not skipped else absent
             moments, reason = [], absent if ranking.reason == NOT_IN_VIDEO else ranking.reason
             rejected_by = "index" if why_unchecked else "second look"

@@ -1,4 +1,4 @@
-"""All that a question may hold beside its sentence: pictures, things to leave out, and a period."""
+"""All that a question may hold beside its sentence: pictures, things to leave out, a period, and a source."""
 
 import math
 import os
@@ -16,6 +16,7 @@ from openvmr.common.ids import VIDEO_SUFFIXES
 from openvmr.encoders.wording import check_sentence
 from openvmr.formats.pictures import LONGEST, SUFFIXES, as_seen, read_picture
 from openvmr.scoring import Query
+from openvmr.search.answer import SAID, SEEN
 from openvmr.search.period import Period, When
 from openvmr.search.phrasing import take_apart
 from openvmr.video.cutting import frame_at
@@ -31,9 +32,16 @@ class Narrowing:
     pictures: tuple[np.ndarray, ...] = ()
     without: tuple[str, ...] = ()
     period: Period | None = None
+    source: str | None = None
 
     @staticmethod
-    def of(like: Like, without: str | Sequence[str] | None, after: When | None, before: When | None) -> "Narrowing":
+    def of(
+        like: Like,
+        without: str | Sequence[str] | None,
+        after: When | None,
+        before: When | None,
+        source: str | None = None,
+    ) -> "Narrowing":
         """From the arguments of `find`, which are all checked before any slow work starts."""
         likes, unwanted = [like] if _is_frame(like) else _listed(like, "like"), _listed(without, "without")
         for sentence in unwanted:
@@ -41,8 +49,12 @@ class Narrowing:
                 check_sentence(sentence)
             except OpenVMRError as error:
                 raise OpenVMRError(f"in `without`, {error}") from None
+        if source not in (None, SEEN, SAID):
+            raise OpenVMRError(f"the source is {source!r}; it must be {SEEN!r} or {SAID!r}, or left out for both")
+        if likes and source == SAID:
+            raise OpenVMRError("`like` searches pictures, so it cannot be kept to what was said")
         period = Period.of(after, before)
-        return Narrowing(tuple(map(_picture, likes)), tuple(unwanted), period)
+        return Narrowing(tuple(map(_picture, likes)), tuple(unwanted), period, SEEN if likes else source)
 
     def check(self, sentence: str, trained: bool) -> None:
         if not (self.pictures and isinstance(sentence, str) and not sentence.strip()):

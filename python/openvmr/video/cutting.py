@@ -1,6 +1,7 @@
 """Cut a span or a still out of a video, in a form that any browser plays."""
 
 import io
+import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +15,17 @@ import numpy as np
 from openvmr.common.atomic import atomic_write
 from openvmr.video.filters import Filters
 from openvmr.video.hdr import HDR_TRANSFERS, tone_map_filter
-from openvmr.video.reader import BT709, Orientation, UnreadableVideo, Video, colour_matrix, open_video
+from openvmr.video.reader import (
+    BT709,
+    Orientation,
+    UnreadableVideo,
+    Video,
+    best_sound,
+    colour_matrix,
+    moving_pictures,
+    open_file,
+    open_video,
+)
 
 _TICKS = 90_000
 _SOUND_RATE = 48_000
@@ -46,10 +57,14 @@ def thumbnail(path: Path, seconds: float, longest: int = 320) -> bytes:
 def write_clip(path: Path, start: float, end: float, out: Path, *, preview: bool = False) -> None:
     """Write `start` to `end` seconds as H.264 and AAC in MP4. It is encoded anew, so it starts on the exact frame.
 
-    A `preview` is at most 960 pixels wide, and quick rather than small.
+    A `preview` is at most 960 pixels wide, and quick rather than small. A sound file gives only the sound.
     """
     import av
 
+    with open_file(path) as connect:
+        if not moving_pictures(opened := connect()) and best_sound(opened):
+            with _as_private_as(path, out) as partial:
+                return _write_sound(opened, start, end, partial)
     with (
         _as_private_as(path, out) as partial,
         tempfile.TemporaryDirectory(prefix="openvmr-") as scratch,
@@ -78,6 +93,23 @@ def write_clip(path: Path, start: float, end: float, out: Path, *, preview: bool
         pictures.finish(end - start)
         if sound:
             sound.finish()
+
+
+def _write_sound(source: Any, start: float, end: float, out: Path) -> None:
+    import av
+
+    stream, origin = best_sound(source), (source.start_time or 0) / 1e6
+    with av.open(out, "w", "mp4", {"movflags": "faststart"}) as container:
+        sound = _Sound(container, end - start)
+        for packet in source.demux(stream):  # A seek is only a guess in MP3, and passing over packets is quick.
+            time = math.inf if packet.pts is None else float(packet.pts * packet.time_base) - origin
+            if time >= end:
+                break
+            for frame in packet.decode() if time > start - _SOUND_LAG else ():
+                if time + frame.samples / frame.sample_rate > start:
+                    sound.add(frame, time - start)
+            sound.write()
+        sound.finish()
 
 
 @contextmanager

@@ -15,6 +15,9 @@ from openvmr.common.ids import VIDEO_SUFFIXES
 
 # The added ones are cameras' own formats. Where FFmpeg cannot read them, the user must hear of it.
 _VIDEO = VIDEO_SUFFIXES | {".265", ".ari", ".braw", ".crm", ".insv", ".mjpg", ".nev", ".r3d"}
+_SOUND = frozenset(
+    {".aac", ".aif", ".aiff", ".flac", ".m4a", ".m4b", ".mka", ".mp3", ".oga", ".ogg", ".opus", ".wav", ".wma"}
+)
 _NEVER_VIDEO = frozenset(  # Common enough that opening each would slow a search.
     ".aac .arw .cr2 .cr3 .csv .dng .flac .gif .heic .jpeg .jpg .json .m4a .mka .mp3 .nef .npy .npz .pdf .png .srt "  # noqa: SIM905
     ".thm .tif .tiff .txt .vtt .wav .webp .wma .xml .xmp".split()
@@ -62,11 +65,11 @@ class Skipped:
         return f" from {clock(self.start)} " + ("on" if self.end is None else f"to {clock(self.end)}")
 
 
-def list_videos(paths: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], list[Skipped]]:
+def list_videos(paths: Iterable[str | os.PathLike[str]], sound: bool = False) -> tuple[list[Path], list[Skipped]]:
     """The named files and, at any depth, the videos in the named folders; then the entries that cannot be examined.
 
     In a folder, a video is known by its extension or else by its first bytes. Hidden entries, bins and previews are
-    passed over. A file or folder that links lead to twice is listed once.
+    passed over. A file or folder that links lead to twice is listed once. With `sound`, sound files count too.
     """
     videos: list[Path] = []
     skipped: list[Skipped] = []
@@ -75,7 +78,7 @@ def list_videos(paths: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], li
     for root in roots:
         if not root.exists():
             raise OpenVMRError(f"{root}: no such file or folder")
-        videos += _walk(root, seen, skipped, named=True)
+        videos += _walk(root, _VIDEO | _SOUND if sound else _VIDEO, seen, skipped, named=True)
     if not videos and not skipped:
         raise OpenVMRError(f"no video files in {', '.join(map(str, roots))}")
     return videos, skipped
@@ -87,12 +90,14 @@ def my_share(videos: list[Path]) -> list[Path]:
     return sorted(sorted(videos, key=lambda video: -(stamp(video) or (0, 0))[1])[rank::ranks])
 
 
-def _walk(path: Path, seen: set[tuple[int, int]], skipped: list[Skipped], named: bool = False) -> Iterator[Path]:
+def _walk(
+    path: Path, suffixes: frozenset[str], seen: set[tuple[int, int]], skipped: list[Skipped], named: bool = False
+) -> Iterator[Path]:
     try:
         status = path.stat()
         if status.st_ino and (status.st_dev, status.st_ino) in seen:
             return
-        wanted = named or S_ISDIR(status.st_mode) or path.suffix.lower() in _VIDEO
+        wanted = named or S_ISDIR(status.st_mode) or path.suffix.lower() in suffixes
         if not (wanted or (S_ISREG(status.st_mode) and _begins_as_video(path, status.st_size, status.st_ctime_ns))):
             return
         seen.add((status.st_dev, status.st_ino))
@@ -100,7 +105,7 @@ def _walk(path: Path, seen: set[tuple[int, int]], skipped: list[Skipped], named:
             yield path
             return
         with os.scandir(path) as listing:
-            names = sorted(entry.name for entry in listing if _may_hold_video(entry))
+            names = sorted(entry.name for entry in listing if _may_hold_video(entry, suffixes))
     except OSError as error:
         is_broken = os.path.islink(path) and not os.path.exists(path)  # noqa: PTH110, PTH114  # These never raise.
         link = "it is a link that cannot be followed: " if is_broken else ""
@@ -108,14 +113,15 @@ def _walk(path: Path, seen: set[tuple[int, int]], skipped: list[Skipped], named:
             skipped.append(Skipped(path, link + (error.strerror or str(error))))
         return
     for name in _without_previews(names):
-        yield from _walk(path / name, seen, skipped)
+        yield from _walk(path / name, suffixes, seen, skipped)
 
 
-def _may_hold_video(entry: os.DirEntry[str]) -> bool:
+def _may_hold_video(entry: os.DirEntry[str], suffixes: frozenset[str]) -> bool:
     name = entry.name.lower()
     if name.startswith(".") or name in _NOT_THE_USERS:
         return False
-    return name[name.rfind(".") :] not in _NEVER_VIDEO or entry.is_dir(follow_symlinks=False)
+    suffix = name[name.rfind(".") :]
+    return suffix in suffixes or suffix not in _NEVER_VIDEO or entry.is_dir(follow_symlinks=False)
 
 
 def _without_previews(names: list[str]) -> list[str]:

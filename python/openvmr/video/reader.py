@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from av.container import InputContainer
 
 MAX_PIXELS = 100_000_000  # Of one frame; 8K has a third of that.
+NO_PICTURES = "not a video: it holds no moving pictures"
 
 # FFmpeg also "decodes" text, single pictures, and playlists that point at other files.
 _NOT_VIDEO = ("tty", "image2", "_pipe", "concat", "hls", "dash")
@@ -84,14 +85,12 @@ class Video:
 
     def __init__(self, path: Path, reopen: Callable[..., InputContainer]) -> None:
         from av.format import Flags
-        from av.stream import Disposition
 
         container = reopen()
         if container.format.name == "avi" and any(map(_has_whole_table, container.streams.video)):
             container = reopen(fflags="+sortdts")  # Go by that table, or whatever follows damage comes too early.
-        moving = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
-        if not moving or container.format.name.endswith(_NOT_VIDEO):
-            raise UnreadableVideo(path, "not a video: it holds no moving pictures")
+        if not (moving := moving_pictures(container)):
+            raise UnreadableVideo(path, NO_PICTURES)
         self.path, self.container, self._source, self._reopen = path, container, container, reopen
         self._moving, self._layout, self._size = moving, container.format.name.partition(",")[0], container.size or 0
         self.stream: Any = best if (best := container.streams.best("video")) in moving else moving[0]
@@ -129,9 +128,12 @@ class Video:
 
     @property
     def sound(self) -> Any:
-        """The audio stream that a player would choose, or None."""
-        playable = [stream for stream in self.container.streams.audio if stream.codec_context]
-        return best if (best := self.container.streams.best("audio")) in playable else next(iter(playable), None)
+        return best_sound(self.container)
+
+    def sound_packets(self) -> Iterator[Packet]:
+        """Undecoded, on the pictures' clock."""
+        sound = self.sound
+        return (packet for packet in self._packets(sound, 0.0) if packet.stream is sound and packet.size)
 
     def end_of(self, last: VideoFrame, time: float) -> float:
         """When the last frame, shown at `time`, leaves the screen. A long stay counts only if the header agrees."""
@@ -284,6 +286,20 @@ class Video:
         return itertools.chain(held, packets)
 
 
+def moving_pictures(container: InputContainer) -> list[Any]:
+    from av.stream import Disposition
+
+    streams = () if container.format.name.endswith(_NOT_VIDEO) else container.streams.video
+    return [stream for stream in streams if not stream.disposition & Disposition.attached_pic]
+
+
+def best_sound(container: InputContainer) -> Any:
+    """The audio stream that a player would choose, or None."""
+    streams = () if container.format.name.endswith(_NOT_VIDEO) else container.streams.audio
+    playable = [stream for stream in streams if stream.codec_context]
+    return best if (best := container.streams.best("audio")) in playable else next(iter(playable), None)
+
+
 def _has_whole_table(stream: Any) -> bool:
     table = stream.index_entries
     return len(table) > 0 and table[len(table) - 1].timestamp + 1 >= stream.frames > 0
@@ -308,7 +324,13 @@ def _decoded(stream: Any, packet: Packet | None) -> list[Any] | None:
 
 @contextmanager
 def open_video(path: Path) -> Iterator[Video]:
-    """Open a local file. Whatever FFmpeg finds wrong with it is raised as `UnreadableVideo`."""
+    with open_file(path) as connect:
+        yield Video(path, connect)
+
+
+@contextmanager
+def open_file(path: Path) -> Iterator[Callable[..., InputContainer]]:
+    """Gives what opens a local file. Whatever FFmpeg finds wrong with it is raised as `UnreadableVideo`."""
     import av
 
     # Before 19, PyAV fails on tags that are not UTF-8 unless told otherwise, and Python 3.10 cannot have 19.
@@ -320,7 +342,7 @@ def open_video(path: Path) -> Iterator[Video]:
             def connect(**more: str) -> InputContainer:
                 return opened.enter_context(av.open(path.absolute(), options=options | more, **tags))
 
-            yield Video(path, connect)
+            yield connect
     except av.FFmpegError as error:
         if error.filename not in (None, "<none>", str(path.absolute())) and isinstance(error, OSError):
             raise  # About a file being written, such as a clip.

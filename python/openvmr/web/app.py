@@ -112,10 +112,11 @@ def search(
     every: Annotated[bool, Query(alias="all")] = False,
     threshold: float = DEFAULT_THRESHOLD,
     quick: bool = False,
+    source: str | None = None,
 ) -> dict[str, Any]:
     """The answer of `openvmr find --json` over the videos indexed so far, with ids and timelines."""
     pictures = [request.app.state.uploads.like(one, videos) for one in like]
-    narrowing = Narrowing.of(pictures, without, after or None, before or None)
+    narrowing = Narrowing.of(pictures, without, after or None, before or None, source or None)
     answer, complete = videos.find(q, None if every else top, threshold, quick, narrowing)
     body = answer.to_json() | {"undated": [_named(videos, path) for path in answer.undated]}
     for item in (*body["moments"], *body["candidates"], *body["skipped"]):

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from openvmr.common.errors import OpenVMRError, out_of_memory
+from openvmr.indexing.speech import SpeechTrack
 from openvmr.indexing.tracks import IndexedVideo
 from openvmr.scoring import Scorer
 from openvmr.search.answer import Answer
@@ -30,8 +31,10 @@ class NotReady(OpenVMRError):
 
 
 class Collection:
-    def __init__(self, root: Path, scorer: Scorer, look: SecondLook | None = None) -> None:
-        self.root, self._library = root.expanduser(), Library([root], scorer, look)
+    def __init__(
+        self, root: Path, scorer: Scorer, look: SecondLook | None = None, speech: SpeechTrack | None = None
+    ) -> None:
+        self.root, self._library = root.expanduser(), Library([root], scorer, look, speech)
         self.index = self._library.index
         self.error: str | None = None
         self._worker = threading.Thread()

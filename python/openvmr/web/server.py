@@ -8,6 +8,7 @@ from pathlib import Path
 
 from openvmr.common.defaults import DEFAULT_PORT
 from openvmr.common.errors import OpenVMRError
+from openvmr.indexing.speech import speech_track
 from openvmr.search.api import choose_look, choose_scorer
 from openvmr.web.collection import Collection
 
@@ -18,6 +19,7 @@ def serve(
     port: int | None = None,
     token: str | None = None,
     open_browser: bool = False,
+    transcribe: bool = True,
     model: str | Path | None = None,
     encoder: str | None = None,
     stride: float | None = None,
@@ -37,7 +39,8 @@ def serve(
     token = chosen or secrets.token_hex(16)
     with _listen(port) as listener:
         scorer = choose_scorer(model, encoder, stride, device)
-        app = create_app(Collection(Path(path), scorer, choose_look(model, device)), token)
+        collection = Collection(Path(path), scorer, choose_look(model, device), speech_track(transcribe, device))
+        app = create_app(collection, token)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         # A script's output often goes to a log that others can read, and a script knows its own token.
         print(f"The search page is at {address}/{'YOUR_TOKEN' if chosen else token}/ (Ctrl+C to stop)", flush=True)
