@@ -67,7 +67,7 @@ def subtitle_text(path: Path) -> str:
 
 
 def spoken(cues: Iterable[Cue]) -> list[Cue]:
-    """Cues marked up as in SubStation, as plain words in order of time. None if they are a drone's or a dashcam's readings.
+    """Cues in SubStation's markup, as plain words in order of time. None if they are a drone's or dashcam's readings.
 
     Captions that roll show each line again above the next. It is kept only the first time.
     """

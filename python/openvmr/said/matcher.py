@@ -82,7 +82,7 @@ class Transcripts:
         return sentence_encoder(self._device)
 
     def rank(self, sentence: str, top: int, pictured: Sequence[bool] = (), without: Sequence[str] = ()) -> list[Said]:
-        """At most `top` passages that do not overlap, best first. None has all the telling words of a sentence `without`.
+        """At most `top` passages that do not overlap, best first. None has all the telling words of one `without`.
 
         `pictured` says of each video whether its pictures are searched too. There the sentence may describe a picture,
         so a meaning must be closer and a stray word is not enough.

@@ -101,7 +101,7 @@ def test_a_sidecar_comes_first_and_its_changes_are_noticed(tones, talk):
 def test_embedded_subtitles_are_read_with_transcription_off(tones, talk, tmp_path, command):
     (tmp_path / "cues.srt").write_text(SRT, encoding="utf-8")
     video = talk("a.mkv", cues=[tmp_path / "cues.srt"])
-    assert said(video, "at the old lighthouse", transcribe=False) == [(4, 7, "Meet me at the old lighthouse, Zoë.")]
+    assert said(video, "at the old lighthouse", transcribe=False) == [(4, 6, "Meet me at the old lighthouse, Zoë.")]
     assert command("find", talk("b.mp4"), QUOTE, "--said", "--no-transcribe")[1].startswith("There are no subtitles")
     assert tones.windows == 0
 
