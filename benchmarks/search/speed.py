@@ -173,7 +173,7 @@ def indexed_hours(folder: Path, hours: int) -> Iterator[np.ndarray]:
 def warm(scratch: Path, _: Path) -> None:
     for hours in (1, 100):
         rows = np.concatenate(list(indexed_hours(folder := scratch / f"{hours}h", hours)))
-        searches = {"openvmr": partial(openvmr.find, folder, quick=True)}
+        searches = {"openvmr": partial(openvmr.find, folder, quick=True, source="seen")}
         searches |= {name: partial(peer.find, rows) for name, peer in peers().items()}
         searches["openvmr, asked again"] = searches["openvmr"]
         sentences = [f"{sentence}, take {hours}" for sentence in ["warm up", *SENTENCES]]

@@ -108,7 +108,7 @@ class _Decoder:
         from tokenizers import Tokenizer
 
         self._model = Runner(str(_converted(folder)), compute_type="int8", intra_threads=torch.get_num_threads())
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._end = self._tokenizer.token_to_id("<|endoftext|>")
 
     def __call__(self, states: Tensor, seconds: Sequence[float]) -> list[list[Piece]]:

@@ -39,15 +39,18 @@ class SpeechTrack:
     def beside(self, videos: Sequence[Path]) -> Mapping[Path, Hashable]:
         return {video: tuple((file.name, stamp(file)) for file in files) for video, files in sidecars(videos).items()}
 
-    def entry(self, video: Path) -> Path:
-        """A video with no sound and no subtitles is settled here by its header, and never becomes a job."""
+    def named(self, video: Path) -> Path:
+        """The name changes with the file, and with its sidecars."""
         listener, beside = self.transcriber.name if self.transcriber else SUBTITLES, self.beside([video]).get(video)
         named = cache.entry_path(video, listener, f"{VERSION} {SENTENCE_ENCODER}", 0)
-        entry = named.parent / SPEECH / f"{named.stem}{_digest(repr(beside).encode())}{named.suffix}"
-        mute = entry.with_suffix(_MUTE)
-        if beside or entry.exists():
-            return entry
+        return named.parent / SPEECH / f"{named.stem}{_digest(repr(beside).encode())}{named.suffix}"
+
+    def entry(self, video: Path) -> Path:
+        """A video with no sound and no subtitles is settled here by its header, and never becomes a job."""
+        mute = (entry := self.named(video)).with_suffix(_MUTE)
         if not mute.exists():
+            if entry.exists() or sidecars([video]):
+                return entry
             holds = contents(video)
             if holds.subtitles or not holds.pictures or (holds.sound and self.transcriber):
                 return entry

@@ -68,7 +68,7 @@ def read_speech(path: Path) -> Speech | None:
         return None
     about = json.loads(arrays.pop("about").tobytes())
     about |= {"pieces": list(map(tuple, about["pieces"])), "unread": [Unread(**lost) for lost in about["unread"]]}
-    return Speech(**about, **arrays)
+    return Speech(**about | arrays)
 
 
 def _check(arrays: dict[str, np.ndarray]) -> np.ndarray:

@@ -26,7 +26,8 @@ class Concordance:
 
     def __init__(self, groups: Iterable[Sequence[str]]) -> None:
         self._numbers: dict[str, int] = defaultdict(itertools.count().__next__)
-        ids, starts = [], [0]
+        ids: list[int] = []
+        starts = [0]
         for words in groups:
             ids += map(self._numbers.__getitem__, words)
             starts.append(len(ids))
@@ -76,5 +77,5 @@ class Concordance:
             for begin in range(min(len(around), 2 * _SLACK + 1))
             for size in range(max(1, length - _SLACK), length + _SLACK + 1)
         ]
-        _, likeness, best = process.extractOne(letters, ["".join(around[a:b]) for a, b in spans], scorer=fuzz.ratio)
-        return Phrase(start + spans[best][0], start + spans[best][1], likeness / 100)
+        likeness, begin, end = max((fuzz.ratio(letters, "".join(around[a:b])), a, b) for a, b in spans)
+        return Phrase(start + begin, start + end, likeness / 100)

@@ -93,7 +93,8 @@ class Video:
             raise UnreadableVideo(path, NO_PICTURES)
         self.path, self.container, self._source, self._reopen = path, container, container, reopen
         self._moving, self._layout, self._size = moving, container.format.name.partition(",")[0], container.size or 0
-        self.stream: Any = best if (best := container.streams.best("video")) in moving else moving[0]
+        best: Any = container.streams.best("video")
+        self.stream: Any = best if best in moving else moving[0]
         if self.stream.codec_context is None:
             raise UnreadableVideo(path, "not a readable video (its codec is unknown)")
         self.stream.codec_context.thread_type = "AUTO"

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -137,7 +137,7 @@ class Sound:
                         resampler = av.AudioResampler("flt", "mono", RATE)
                     frame.pts = None
                     for ready in resampler.resample(frame):
-                        samples = np.frombuffer(ready.planes[0], np.float32, ready.samples)
+                        samples = np.frombuffer(cast(Any, ready.planes[0]), np.float32, ready.samples)
                         silence = None if samples.any() else coded
                         yield time, samples
             self.duration, stated = time, (container.duration or 0) / 1e6
