@@ -47,7 +47,7 @@ def test_what_is_absent_is_rejected(colour_video, command):
     assert f"|  {path}\n" in command("find", path.parent, "red")[1]
     answer = json.loads(command("find", path, "Is there any RED?", "--json")[1])
     moment = {"video": str(path), "start": 10, "end": 20, "score": answer["probability"]}
-    assert answer["moments"] == [moment | {"recorded": None, "checked": False}]
+    assert answer["moments"] == [moment | {"recorded": None, "checked": False, "source": "seen", "text": None}]
     assert (answer["present"], answer["reason"], answer["skipped"]) == (True, None, [])
 
 
