@@ -20,8 +20,8 @@ from openvmr.indexing.transcripts import Speech
 from openvmr.said.concordance import Concordance, Phrase
 from openvmr.said.question import COMMON, Question, split_words
 
-WORDING = np.array([30.0, 3.0, -0.5, -4.0])  # For `wording_signs`.
-MEANING = np.array([12.0, 3.0, 0.0, -0.5, -5.0])  # For `meaning_signs`.
+WORDING = np.array([26.89, 3.23, -0.59, 3.99])  # For `wording_signs`.
+MEANING = np.array([13.29, 2.77, -0.43, -0.41, -4.84])  # For `meaning_signs`.
 SURE = 4.6  # The logit of words that are there exactly: 0.99. A transcript can be wrong too.
 BESIDE_PICTURES = 1.0  # Taken from the logit of a meaning, for a sentence that may describe a picture.
 STRAY = -1.0  # And the most that it gets for a stray word.
