@@ -47,8 +47,19 @@ class _Notices(logging.Formatter):
         return re.sub(r"`(\w+)`", self._option, record.message)
 
 
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Options may stand between the paths of `find` and its sentence, though argparse ends a list at the first one."""
+    args, rest = build_parser().parse_known_args(argv)
+    plain = rest.index("--") if "--" in rest else len(rest)
+    if rest and (args.run is not search.find or any(re.fullmatch(r"-\S+", word) for word in rest[:plain])):
+        args.parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if later := rest[:plain] + rest[plain + 1 :]:
+        args.path, args.sentence = [*args.path, *filter(None, [args.sentence]), *later[:-1]], later[-1]
+    return args
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    args = _parse(argv)
     logger, notices = logging.getLogger("openvmr"), logging.StreamHandler(sys.stderr)
     notices.setFormatter(_Notices(args.parser))
     logger.addHandler(notices)

@@ -10,7 +10,10 @@ from openvmr.common.display import printable
 from openvmr.common.errors import OpenVMRError
 from openvmr.common.ids import VIDEO_SUFFIXES
 
-WORDS = option("words", "PATH", "videos or folders of them, and last the SENTENCE to look for, in quotes", nargs="+")
+WORDS = (
+    option("path", "PATH", "videos, or folders of them at any depth", nargs="+"),
+    option("sentence", "SENTENCE", "what to look for, in quotes; optional with --like", nargs="?"),
+)
 NARROWING = (
     switch("--all", "show every likely moment, in order of time"),
     switch("--seen", "search only the pictures"),
@@ -26,12 +29,13 @@ def question(args: Namespace) -> dict[str, Any]:
     """With a picture the sentence is optional, so a last word that names a video or a folder is then a path."""
     from openvmr.formats.pictures import SUFFIXES
 
-    *paths, sentence = args.words
+    words = args.path if args.sentence is None else [*args.path, args.sentence]
+    *paths, sentence = words
     last = os.path.expanduser(sentence)  # noqa: PTH111  # These never raise, whatever the sentence.
     is_video = Path(last).suffix.lower() in VIDEO_SUFFIXES
     is_there = os.path.exists(last) and not last.lower().endswith(SUFFIXES)  # noqa: PTH110
     if args.like and (not paths or is_there or is_video):
-        paths, sentence = args.words, ""
+        paths, sentence = words, ""
     elif not paths or (is_video and is_there):
         raise OpenVMRError(f"say what to look for after {printable(sentence)}: a sentence in quotes, or `like`")
     if len(paths) > 1 and (missing := [path for path in paths if not os.path.lexists(os.path.expanduser(path))]):  # noqa: PTH111

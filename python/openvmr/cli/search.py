@@ -23,7 +23,7 @@ _MODEL = option("--model", "DIR", "search with a model from `openvmr train`")
 
 @command(
     "find",
-    WORDS,
+    *WORDS,
     option("--top", "N", "the most moments to show", type=int, default=DEFAULT_TOP),
     *NARROWING,
     option("--threshold", "P", "the probability to exceed; 0 shows the closest", type=float, default=DEFAULT_THRESHOLD),

@@ -77,11 +77,10 @@ class Likeness:
         reel = self._reel
         usual = np.array([np.median(own) for own in np.split(likeness, reel.offsets[1:-1])])
         heights = (likeness - _OWN_BASELINE * usual.repeat(np.diff(reel.offsets))) / _DEVIATION
-        seeds = likeness if hidden is None else np.where(hidden, -np.inf, likeness)
-        found = list(itertools.islice(locate(reel, heights, hidden, seeds), max(top, CANDIDATES)))
+        found = list(itertools.islice(locate(reel, heights, hidden, likeness), max(top, CANDIDATES)))
         video, first, end = np.array([(one.video, one.first, one.end) for one in found]).T
         peaks = np.array([likeness[one.first : one.end].max() for one in found])
-        best = np.maximum.reduceat(seeds, reel.offsets[:-1])[video]
+        best = np.maximum.reduceat(likeness, reel.offsets[:-1])[video]
         share = (peaks - usual[video]) / (best - usual[video]).clip(min=1e-6)
         logits = np.minimum(self.logits(peaks), np.where(peaks < best, _RIVAL_SLOPE * (share - _RIVAL_SHARE), np.inf))
         order = np.argsort(-logits, kind="stable")[:top]

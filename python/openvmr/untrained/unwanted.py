@@ -8,8 +8,9 @@ from torch.nn import functional as F
 from openvmr.untrained.matcher import Matcher
 from openvmr.untrained.reel import Reel
 
-_SHOWN = 2.0  # Deviations. Chosen on the training and validation clips of `benchmarks/search/pictures.py`.
-_SHARED = 0.9  # Less than all, so that a sentence less itself leaves nothing.
+_SHOWN = 1.25  # Deviations. Chosen on the training and validation clips of `benchmarks/search/pictures.py`.
+_SHARED = 2.0  # So many times what the two sentences share is taken away,
+_MOST = 0.95  # but not the whole wanted sentence, so that a thing without itself still leaves nothing.
 
 
 def unwanted_rows(matcher: Matcher, reel: Reel, unwanted: Tensor, wanted: Tensor | None) -> np.ndarray:
@@ -20,8 +21,9 @@ def unwanted_rows(matcher: Matcher, reel: Reel, unwanted: Tensor, wanted: Tensor
     usual = matcher.reference.mean(0)
     own = unwanted - usual
     if wanted is not None:
-        shared = F.normalize(wanted - usual, dim=0)
-        own = own - _SHARED * (own @ shared).clamp(min=0)[:, None] * shared
+        asked = wanted - usual
+        shared = own @ asked / (asked @ asked).clamp(min=1e-6)
+        own = own - (_SHARED * shared).clamp(0, _MOST)[:, None] * asked
     chance = matcher.calibration.frames.mean if matcher.calibration else torch.zeros_like(usual)
     cosines = torch.stack([torch.mv(reel.rows, one.half()).float() - chance @ one for one in F.normalize(own)])
     return cosines.amax(0).numpy() > _SHOWN * reel.deviation

@@ -70,6 +70,14 @@ def test_bad_questions_are_refused_before_indexing(video, command, colours, argu
     assert message in errors
 
 
+def test_options_may_stand_between_the_paths_and_the_sentence(video, command):
+    usual = command("find", video, "red", "--quick")[:2]
+    assert usual == command("find", video, "--quick", "red")[:2] == command("find", video, "--quick", "--", "red")[:2]
+    assert command("find", video, "--top", 1, video.parent, "red")[0] == 0
+    with pytest.raises(SystemExit):
+        command("find", video, "red", "--quik")
+
+
 def test_what_is_left_out_is_in_no_moment(video, command):
     assert spans(openvmr.find(video, "red green")) == [(10, 30)]
     assert spans(openvmr.find(video, "red green", without="green")) == [(10, 20)]

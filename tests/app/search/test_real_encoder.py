@@ -19,6 +19,7 @@ from openvmr.common.device import choose_runtime
 from openvmr.encoders.hub import fetch_model
 from openvmr.encoders.paired import PretrainedEncoder
 from openvmr.untrained.matcher import load_matcher
+from openvmr.video.cutting import frame_at
 from openvmr.video.sampling import Samples
 from tests.app.conftest import indexed
 
@@ -145,3 +146,16 @@ def test_the_second_look_rejects_a_near_miss_and_no_language(siglip, real_look):
     for sentence in ("un gato", "eine Katze", "一只猫"):
         answer = openvmr.find(SAMPLE, sentence)
         assert answer.present and answer.why_unchecked == "the second look reads only English"
+
+
+def test_a_photo_finds_its_scene_and_a_photo_of_something_else_is_not_here(siglip, shared):
+    cars = shared / "data/videos/cc_by/car-detection.mp4"
+    cat = frame_at(SAMPLE, 20, 500)[30:-30, 60:][:, ::-1]
+    assert [(one.video, one.start) for one in openvmr.find([cars, SAMPLE], like=[cat]).moments] == [(SAMPLE, 18)]
+    assert openvmr.find(cars, like=[cat]).reason == "not in this video"
+
+    def shown(sentence):
+        moments = openvmr.find(cars, sentence, quick=True).moments
+        return [time for time in (7, 17, 27) if any(one.start < time < one.end for one in moments)]
+
+    assert (shown("a red car or a white car"), shown("a car but not a red car")) == ([7, 17, 27], [7, 27])
