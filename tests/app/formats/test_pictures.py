@@ -41,11 +41,13 @@ def test_each_way_of_saving_gives_the_same_picture():
 
 
 def test_a_huge_jpeg_is_read_small_and_other_huge_pictures_are_refused(monkeypatch):
-    monkeypatch.setattr(pictures, "MAX_PIXELS", 2_000_000)
+    monkeypatch.setattr(pictures, "MAX_PIXELS", 5_000_000)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 3_000_000)
     huge = Image.new("L", (4200, 2100))
     assert read(saved(huge, "JPEG")).shape == (512, 1024, 3)
-    with pytest.raises(OpenVMRError, match="it is too large: the limit is 2,000,000 pixels"):
+    with pytest.raises(OpenVMRError, match="it is too large: the limit is 5,000,000 pixels"):
         read(saved(huge, "BMP"))
+    assert Image.MAX_IMAGE_PIXELS == 3_000_000
 
 
 @pytest.mark.parametrize("data", [b"", b"words", b"\xff\xd8\xff", saved(Image.fromarray(CLEAN), "JPEG")[:-40]])
