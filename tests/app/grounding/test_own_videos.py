@@ -43,6 +43,9 @@ def test_a_little_data_does_not_hurt(own, colour_video, command, tmp_path):
         (100, 110),
         (520, 530),
     ]
+    dated = (tmp_path / "new/long.mp4").rename(tmp_path / "2024-05-31 12.00.00.mp4")
+    later = openvmr.find(dated, "red", model=tmp_path / "model", after="12:06", top=None).moments
+    assert [(m.start, m.end) for m in later] == [(520, 530)]
 
 
 def test_a_video_is_one_however_its_rows_spell_it(own, tmp_path):
