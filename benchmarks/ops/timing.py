@@ -1,6 +1,7 @@
 """Checks that the sides of a case agree, then times them in turns."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -31,13 +32,14 @@ def measure(case: Case, device: torch.device) -> dict[str, float]:
     with torch.inference_mode(not case.needs_grad):
         expected = case.canonical(case.ours())
         for name, call in rivals.items():
-            torch.testing.assert_close(
-                case.canonical(call()),
-                expected,
-                rtol=1e-3,
-                atol=case.tolerance,
-                msg=lambda details, name=name: f"{case.name}: {name} disagrees. {details}",
-            )
+            try:
+                torch.testing.assert_close(case.canonical(call()), expected, rtol=1e-3, atol=case.tolerance)
+            except AssertionError as error:
+                if not name.startswith("torch.compile"):
+                    raise AssertionError(f"{case.name}: {name} disagrees.") from error
+                # Eager torch came first, and agreed with us.
+                print(f"{case.name}: {name} gives a wrong result, and is left out.", file=sys.stderr)
+                del calls[name]
         for call in limits.values():
             call()  # the first compiles
         repeats = {name: 1 + int(TURN_SECONDS / _seconds_per_call(call, 2, wait)) for name, call in calls.items()}

@@ -11,7 +11,7 @@ import pytest
 
 from tests.native import builds
 
-TESTS = [f"tests/ext/test_{name}.py" for name in ("iou", "nms", "pu", "flow", "cuda_paths", "fuzz")]
+TESTS = [f"tests/ext/test_{name}.py" for name in ("iou", "nms", "pu", "flow", "cuda_paths", "fuzz", "short_road")]
 
 OVERRUN = """
 import torch
