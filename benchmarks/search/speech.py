@@ -48,7 +48,10 @@ class Chapters:
         indexed = index_videos([folder / f"{name}.opus" for name in self.people], [speech_track()])
         self.heard: dict[str, Speech] = {one.video.stem: one.tracks[SPEECH] for one in indexed}
         self.names = tuple(self.people)
-        self.ready = cache(lambda names: matcher.Transcripts([self.heard[name] for name in names]))
+
+    @cache  # noqa: B019
+    def ready(self, names: tuple[str, ...]) -> matcher.Transcripts:
+        return matcher.Transcripts([self.heard[name] for name in names])
 
     def others(self, chapter: str) -> tuple[str, ...]:
         return tuple(name for name in self.names if name != chapter)
@@ -130,22 +133,19 @@ def accuracy(chapters: Chapters, split: str) -> None:
         for together in (False, True):
             title = f"{kind}, {'all chapters' if together else 'one chapter'}"
             report(title, *answers(chapters, rows(split), chapters.ours, together))
-            beside = answers(chapters, rows(split), lambda *asked: chapters.ours(*asked, pictured=True), together)
-            report(f"{title}, beside pictures", *beside)
+            if not together:
+                beside = answers(chapters, rows(split), lambda *asked: chapters.ours(*asked, pictured=True), together)
+                report(f"{title}, beside pictures", *beside)
             plain = answers(chapters, rows(split), lambda *asked: chapters.plain(*asked, substring=True), together)
             report(f"{title}, substring", *plain)
             present, right, absent = answers(chapters, rows("dev"), keywords, together)
             best = max(np.unique(absent), key=lambda at: np.mean(right & (present > at)) + np.mean(absent <= at))
             report(f"{title}, keywords over {best:.2f}", *answers(chapters, rows(split), keywords, together), best)
     shown = {row["query"] for name in ("queries.jsonl", "near-misses.jsonl") for row in labelled(name, split)}
+    pairs = [(one, chapters.names[(index + turn) % 8]) for index, one in enumerate(sorted(shown)) for turn in (0, 3, 5)]
     for pictured in (False, True):
-        heard = [
-            (one, name)
-            for one in sorted(shown)
-            for name in chapters.names
-            if chapters.ours(one, (name,), pictured)[0] > 0.5
-        ]
-        print(f"{len(shown)} sentences about pictures, of each chapter, pictured={pictured}: {len(heard)} accepted")
+        heard = [(one, name) for one, name in pairs if chapters.ours(one, (name,), pictured)[0] > 0.5]
+        print(f"sentences about pictures{', beside pictures' * pictured}: {len(heard)} of {len(pairs)} accepted")
     print(heard)
 
 
@@ -154,31 +154,32 @@ def fit(chapters: Chapters) -> None:
     rng = random.Random(0)
     quoted = [row for size in (1, 2, 3, 4, 6, 10) for row in rng.sample(list(chapters.quotations("dev", size)), 60)]
     quoted = [row for row in quoted if not COMMON.issuperset(row.sentence.split())]
-    for name, rows, by_wording in (("WORDING", quoted, True), ("MEANING", topics("dev"), False)):
-        bags: list[tuple[list[list[float]], bool]] = []
-        for row in rows:
-            others = chapters.others(row.chapter)
-            pools = [
-                (row.chapter,),
-                chapters.names,
-                others,
-                *((one,) for one in rng.sample(others, 2 if by_wording else 7)),
-            ]
-            for names in pools:
-                ready, present = chapters.ready(names), row.chapter in names
-                found = [one for one in ready.candidates(Question.of(row.sentence)) if one.by_wording == by_wording]
-                if any(one.exact for one in found) or (not present and chapters.says(names, row.sentence)):
-                    continue
-                spans = [ready.span(one) for one in found]
-                signs = [
-                    one.signs
-                    for one, (video, start, end) in zip(found, spans, strict=True)
-                    if not present or is_right(row, names[video], start, end)
-                ]
-                if signs:
-                    share = 1 if present or len(names) > 1 else 1 / (len(pools) - 3)
-                    bags.append((signs, present, share))
+    misled = [bag for row in list(chapters.quotations("dev", 6))[::2] for bag in _bags(chapters, row, False, rng, 2)]
+    searches = {
+        "WORDING": [bag for row in quoted for bag in _bags(chapters, row, True, rng, 2)],
+        # The meaning of a quotation from elsewhere must not pass either. They weigh about half as much as the topics.
+        "MEANING": [bag for row in topics("dev") for bag in _bags(chapters, row, False, rng, 7)]
+        + [(signs, present, share / 5) for signs, present, share in misled if not present],
+    }
+    for name, bags in searches.items():
         print(name, "=", _regress(bags).round(2).tolist())
+
+
+def _bags(chapters: Chapters, row: Asked, by_wording: bool, rng: random.Random, singles: int) -> Iterator[tuple]:
+    """For each search: the signs of its candidates, or of the right ones; whether it was said; and its weight."""
+    others = chapters.others(row.chapter)
+    for names in [(row.chapter,), chapters.names, others, *((one,) for one in rng.sample(others, singles))]:
+        ready, present = chapters.ready(names), row.chapter in names
+        found = [one for one in ready.candidates(Question.of(row.sentence)) if one.by_wording == by_wording]
+        if any(one.exact for one in found) or (not present and chapters.says(names, row.sentence)):
+            continue
+        signs = [
+            one.signs
+            for one, (video, start, end) in zip(found, map(ready.span, found), strict=True)
+            if not present or is_right(row, names[video], start, end)
+        ]
+        if signs:
+            yield signs, present, 1 if present or len(names) > 1 else 1 / singles
 
 
 def _regress(bags: list) -> np.ndarray:

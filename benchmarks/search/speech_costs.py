@@ -14,6 +14,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from unittest import mock
 
 import av
 import jiwer
@@ -160,7 +161,8 @@ def main() -> None:
     count_processor_time()
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.jobs:
-            jobs[name](args, Path(scratch))
+            with mock.patch.dict(os.environ):  # A job may move the cache.
+                jobs[name](args, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -18,12 +18,12 @@ from openvmr.encoders.sentences import SentenceEncoder
 from openvmr.indexing.passages import follows, sentence_encoder, words_of
 from openvmr.indexing.transcripts import Speech
 from openvmr.said.concordance import Concordance, Phrase
-from openvmr.said.question import COMMON, Question, split_words
+from openvmr.said.question import COMMON, Question, breaks_off, split_words
 
-WORDING = np.array([26.89, 3.23, -0.59, 3.99])  # For `wording_signs`.
-MEANING = np.array([13.29, 2.77, -0.43, -0.41, -4.84])  # For `meaning_signs`.
+WORDING = np.array([26.76, 3.36, -0.54, 3.82])  # For `wording_signs`.
+MEANING = np.array([14.51, 2.4, -0.69, 0.78, -5.56, -0.42, -5.55])  # For `meaning_signs`.
 SURE = 4.6  # The logit of words that are there exactly: 0.99. A transcript can be wrong too.
-BESIDE_PICTURES = 1.0  # Taken from the logit of a meaning, for a sentence that may describe a picture.
+BESIDE_PICTURES = 0.5  # Taken from the logit of a meaning, for a sentence that may describe a picture.
 STRAY = -1.0  # And the most that it gets for a stray word.
 REPEATED = 3  # A word said so often in a file is no longer stray.
 
@@ -56,9 +56,12 @@ def wording_signs(likeness: float, letters: int, words_searched: int) -> list[fl
     return [likeness - 1, math.log(min(letters, 40) / 10), _size(words_searched), 1]
 
 
-def meaning_signs(cosine: float, shared: int, asked: int, words_searched: int) -> list[float]:
-    """`shared` of the `asked` telling words are in the passage."""
-    return [cosine, shared / max(1, asked), math.log(max(1, asked)), _size(words_searched), 1]
+def meaning_signs(
+    cosine: float, shared: int, asked: int, letters: int, broken: bool, words_searched: int
+) -> list[float]:
+    """`shared` of the `asked` telling words are among the passage's `letters`. A long passage dilutes the cosine."""
+    length = math.log(min(max(letters, 20), 300) / 100)
+    return [cosine, shared / max(1, asked), math.log(max(1, asked)), length, broken, _size(words_searched), 1]
 
 
 def _size(words: int) -> float:
@@ -137,14 +140,15 @@ class Transcripts:
             return []
         if (vector := _meaning(self._encoder, question.topic)) is None:
             return []
-        cosines, telling = self._vectors @ vector, _telling(split_words(question.topic))
+        cosines, telling = self._vectors @ vector, _telling(words := split_words(question.topic))
         if allowed is not None:
             cosines, count = cosines.masked_fill(~torch.from_numpy(allowed), -1), min(count, int(allowed.sum()))
         best, found = cosines.topk(min(count, len(cosines))), []
         for cosine, (first, end) in zip(
             best.values.tolist(), self._passages[best.indices.numpy()].tolist(), strict=True
         ):
-            signs = meaning_signs(cosine, len(self._shared(telling, first, end)), len(telling), len(self._words))
+            shared, letters = len(self._shared(telling, first, end)), len(words_of(self._pieces[first:end]))
+            signs = meaning_signs(cosine, shared, len(telling), letters, breaks_off(words), len(self._words))
             found.append(Candidate(first, end, signs, False))
         return found
 
@@ -209,6 +213,7 @@ def _telling(words: list[str]) -> list[str]:
     return [word for word in dict.fromkeys(words[:_LONGEST_PHRASE]) if word not in COMMON]
 
 
+@lru_cache(1 << 16)
 def _same_word(word: str, other: str) -> bool:
     """But for an ending, or a letter or two of a long one."""
     short, long = sorted((word, other), key=len)

@@ -32,6 +32,17 @@ COMMON = frozenset(
 )
 
 
+_LEADING_ON = frozenset(
+    "a an and as at be been but by for from had he his i if in into its my not of on or our she so than that the "  # noqa: SIM905
+    "their they to upon was we were which who with your".split()
+)
+
+
+def breaks_off(words: list[str]) -> bool:
+    """Whether they end in mid-phrase, as a quotation may and a topic does not. A question may end in any word."""
+    return words[-1] in _LEADING_ON and words[0] not in ("what", "who", "how", "which", "why", "where", "when")
+
+
 def split_words(text: str) -> list[str]:
     """Without case, accents or punctuation, so that what is typed and what is written down compare equal."""
     plain = text.lower() if text.isascii() else unicodedata.normalize("NFKD", text).casefold()
