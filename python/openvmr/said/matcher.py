@@ -18,14 +18,14 @@ from openvmr.encoders.sentences import SentenceEncoder
 from openvmr.indexing.passages import follows, sentence_encoder, words_of
 from openvmr.indexing.transcripts import Speech
 from openvmr.said.concordance import Concordance, Phrase
-from openvmr.said.question import COMMON, Question, breaks_off, split_words
+from openvmr.said.question import COMMON, Question, breaks_off, like_a_caption, split_words
 
 WORDING = np.array([26.76, 3.36, -0.54, 3.82])  # For `wording_signs`.
 MEANING = np.array([14.51, 2.4, -0.69, 0.78, -5.56, -0.42, -5.55])  # For `meaning_signs`.
 SURE = 4.6  # The logit of words that are there exactly: 0.99. A transcript can be wrong too.
-BESIDE_PICTURES = 0.5  # Taken from the logit of a meaning, for a sentence that may describe a picture.
-STRAY = -1.0  # And the most that it gets for a stray word.
-REPEATED = 3  # A word said so often in a file is no longer stray.
+BESIDE_PICTURES = 0.25  # Taken from a meaning's logit if the sentence may describe a picture; thrice for a stray word.
+STRAY = -1.0  # And the most that it gets for one everyday word, if the sentence is that word or like a caption.
+REPEATED = 3  # A word that is asked for alone, and said so often in a file, is not stray.
 
 _CANDIDATES = 30
 _LONGEST_PHRASE = 40  # Words. The start of a longer one is enough to find it.
@@ -171,18 +171,24 @@ class Transcripts:
         words = split_words(question.topic)
         if one.by_wording and len(words) >= 5:
             return logit
-        logit -= 0 if one.exact else BESIDE_PICTURES
-        shared = self._shared(_telling(words), one.first, one.end)
-        if len(shared) == 1 and self._is_stray(shared[0], self._video(one.first)):
+        shared = self._shared(telling := _telling(words), one.first, one.end)
+        stray = len(shared) == 1 and self._is_everyday(shared[0])
+        stray = stray and (len(telling) > 1 or self._times_said(shared[0], self._video(one.first)) < REPEATED)
+        if one.by_wording:
+            return min(logit, STRAY) if stray or len(shared) < max(1, len(telling)) else logit
+        if len(telling) <= 1 and not shared:  # Only a word akin to it was said, as "babies" to "an infant".
             return min(logit, STRAY)
-        return min(logit, STRAY) if one.by_wording and len(_telling(words)) > len(shared) else logit
+        if stray and (len(telling) == 1 or like_a_caption(words) or question.exact):
+            return min(logit, STRAY)
+        return logit - BESIDE_PICTURES * (3 if stray else 1)
 
-    def _is_stray(self, word: str, video: int) -> bool:
-        """An everyday word, said in passing. A name or a term is one that the sentence encoder must spell out."""
+    def _is_everyday(self, word: str) -> bool:
+        """A name or a term is a word that the sentence encoder must spell out."""
+        return self._vectors is None or len(self._encoder.tokens(word)) < 3
+
+    def _times_said(self, word: str, video: int) -> int:
         first, end = np.searchsorted(self._words.places(word), self._words.starts[self._firsts[video : video + 2]])
-        if end - first >= REPEATED or self._vectors is None:
-            return end - first < REPEATED
-        return len(self._encoder.tokens(word)) < 3
+        return end - first
 
     def _apart(self, candidates: list[Candidate], logits: list[float]) -> Iterator[Said]:
         """Each of the best stands for those that overlap it."""
@@ -218,5 +224,7 @@ def _same_word(word: str, other: str) -> bool:
     """But for an ending, or a letter or two of a long one."""
     short, long = sorted((word, other), key=len)
     if long.startswith(short) and long[len(short) :] in ("", "s", "es", "d", "ed", "ing"):
+        return True
+    if short.endswith("y") and long in (f"{short[:-1]}ies", f"{short[:-1]}ied"):
         return True
     return len(short) > 4 and fuzz.ratio(word, other) >= 78

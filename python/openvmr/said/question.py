@@ -23,6 +23,7 @@ _ASKING = re.compile(
     )\b[ :,]*""",
     re.VERBOSE,
 )
+_INQUIRY = re.compile(r"(?:how|why|whether|what|which|who|should) ")  # No picture is described so.
 COMMON = frozenset(
     "a about after all also am an and any are as at be been before being but by can could did do does dont each for "  # noqa: SIM905
     "from get gets go goes had has have he her here hers him his how i if in into is it its just like many me more "
@@ -41,6 +42,11 @@ _LEADING_ON = frozenset(
 def breaks_off(words: list[str]) -> bool:
     """Whether they end in mid-phrase, as a quotation may and a topic does not. A question may end in any word."""
     return words[-1] in _LEADING_ON and words[0] not in ("what", "who", "how", "which", "why", "where", "when")
+
+
+def like_a_caption(words: list[str]) -> bool:
+    """Such as "a red car" or "fire engine", but not "a poem about the moon"."""
+    return "about" not in words and (words[0] in ("a", "an", "something", "someone") or COMMON.isdisjoint(words))
 
 
 def split_words(text: str) -> list[str]:
@@ -74,7 +80,12 @@ class Question:
         rest = split_words(_ASKING.sub("", " ".join(as_captions(_QUOTED.sub(" ", sentence)))))
         only_exact = bool(exact) and COMMON.issuperset(rest)
         asking = whole[: len(whole) - len(topic)]
+        inquiry = _INQUIRY.match(whole) is not None
         caption = re.search(r"^an? |ing\b", asking)
         return Question(
-            topic, exact, only_exact, only_exact or bool(asking), (only_exact or bool(asking)) and not caption
+            topic,
+            exact,
+            only_exact,
+            only_exact or bool(asking) or inquiry,
+            (only_exact or bool(asking)) and not caption,
         )

@@ -52,6 +52,14 @@ def test_meaning_is_found_in_other_words():
     assert find("how volcanoes erupt") == find("Der Zug nach München fährt heute nicht pünktlich ab") == []
 
 
+def test_a_word_akin_to_a_stray_one_does_not_answer_for_the_picture():
+    with skipped_without_the_hub():
+        vectors = meanings([line := "Two innocent babies like that."], "cpu")
+    transcripts = Transcripts([Speech([(0, 3, line)], "subtitles", passages=passages([(0, 3, line)]), vectors=vectors)])
+    for sentence in ("a baby", "an infant"):
+        assert transcripts.rank(sentence, 1)[0].score > 0.5 > transcripts.rank(sentence, 1, [True])[0].score
+
+
 def test_exact_phrases_are_those_that_a_scan_finds():
     rng = random.Random(0)
     words = rng.choices("abc", k=200)

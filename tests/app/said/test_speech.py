@@ -108,7 +108,7 @@ def test_embedded_subtitles_are_read_with_transcription_off(tones, talk, tmp_pat
 
 def test_a_stray_word_does_not_answer_for_the_picture(tones, talk):
     video = talk("a.mp4")
-    for sentence in ("blue", "a blue car", "something blue", "a fence", 'a sign that says "blue"'):
+    for sentence in ("blue", "a blue car", "something blue", "a fence", "blue sky", 'a sign that says "blue"'):
         assert openvmr.find(video, sentence).reason == "not in this video", sentence
     for sentence, how in (("blue", {"source": "said"}), ('"blue"', {}), ("where does he mention blue", {})):
         assert said(video, sentence, **how) == [(20, 23, LINES[1200])], sentence
