@@ -33,7 +33,8 @@ class Windows(NamedTuple):
     Attributes:
         pooled: (N, D) each one's unit mean embedding.
         peak, mean: (N,) its highest and its mean cosine with the query.
-        height, top, around: (N,) its mean and its highest height, and the mean height of its scene.
+        height, top, around: (N,) its mean and its highest height, and the mean height of its scene or, if that is
+            lower, of all the footage. Otherwise a folder of short clips would count against each of them.
         standing: (N,) midway between those two heights, where its scene's level is 0 and the scene's peak is 1.
     """
 

@@ -109,7 +109,7 @@ def _worthwhile(found: Iterator[Located]) -> Iterator[Located]:
 
 
 def _describe(reel: Reel, found: Sequence[Located], cosines: np.ndarray, heights: np.ndarray) -> Windows:
-    pooled, columns = [], []
+    pooled, columns, overall = [], [], heights.mean()
     lengths: dict[tuple[int, int], int] = {}  # Of the earlier windows, by their two ends.
     for video, first, end, (opening, closing, *_) in found:
         pooled.append(reel.rows[first : end : -(-(end - first) // _POOLED_ROWS)].sum(0, dtype=torch.float32))
@@ -119,7 +119,7 @@ def _describe(reel: Reel, found: Sequence[Located], cosines: np.ndarray, heights
         if max(lengths.get((video, first), 0), lengths.get((video, end), 0)) >= _REMNANT * (end - first):
             standing = min(standing, -1.0)
         lengths[video, first] = lengths[video, end] = end - first
-        columns.append((own.max(), own.mean(), height, top, around.mean(), standing))
+        columns.append((own.max(), own.mean(), height, top, min(around.mean(), overall), standing))
     return Windows(F.normalize(torch.stack(pooled)), *torch.tensor(np.array(columns, dtype=np.float32)).T)
 
 

@@ -25,7 +25,7 @@ from openvmr.untrained.reference import reference_sentences
 from openvmr_ext import temporal_iou
 
 FEWEST_CLIPS = 20
-_REELS = {1: 500, 2: 40, 4: 20, 8: 20, 16: 8, 40: 6, 100: 3, 250: 1}  # Clips in a reel: how many such reels.
+_REELS = {1: 500, 2: 40, 4: 20, 8: 20, 16: 8, 40: 6, 100: 4, 250: 2}  # Clips in a reel: how many such reels.
 _MOST_MOMENTS = 2500  # Of the videos as they are.
 _FOLDS = 5
 _RIDGE = 3.0  # Added to each variance, in mean variances, before `link` divides by it.
@@ -146,12 +146,13 @@ def _of_recordings(
 
 
 def _of_reels(matcher: Matcher, clips: Sequence[Clip], noise: Sequence[str], rng: random.Random) -> Iterator[_Question]:
-    """Moments joined end to end show how chance grows with the footage, and bring short queries and nonsense."""
+    """Moments joined end to end, or as a folder, show how chance grows with the footage, and bring short queries."""
     for size, reels in _REELS.items():
-        for _ in range(min(reels, 4 * len(clips) // size) if size <= 0.75 * len(clips) else 0):
+        for turn in range(min(reels, 4 * len(clips) // size) if size <= 0.75 * len(clips) else 0):
             shuffled = rng.sample(clips, len(clips))
             shown, others = shuffled[:size], shuffled[size:]
-            footage = matcher.prepare([torch.cat([clip.rows for clip in shown])], [shown[0].step])
+            videos = [clip.rows for clip in shown] if turn % 2 else [torch.cat([clip.rows for clip in shown])]
+            footage = matcher.prepare(videos, [shown[0].step] * len(videos))
             edges = torch.tensor([0, *(len(clip.rows) for clip in shown)]).cumsum(0).float()
             for sentence, clip, index in questions(shown, others, noise, rng, size):
                 yield _Question(
@@ -174,9 +175,8 @@ def _answers(
     for footage, sentence, clip, spans in tqdm(asked, "Practising", disable=None):
         calibration.link = links[clip.recording % _FOLDS]
         match = matcher.match(footage, text[sentence], CANDIDATES)
-        answers.append(
-            (match.evidence, (temporal_iou(match.spans.float(), spans.float()) >= 0.5).any(1), len(spans) > 0)
-        )
+        found = match.spans + torch.from_numpy(footage.reel.offsets)[match.video, None]
+        answers.append((match.evidence, (temporal_iou(found.float(), spans.float()) >= 0.5).any(1), len(spans) > 0))
     return answers
 
 
