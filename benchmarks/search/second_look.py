@@ -2,7 +2,7 @@
 
 python -m benchmarks.search.second_look --videos FOLDER... [--split dev] [--sets near-misses queries languages]
 python -m benchmarks.search.second_look --videos FOLDER --joined ANNOTATIONS
-python -m benchmarks.search.second_look --videos FOLDER... --split dev --fit
+python -m benchmarks.search.second_look --videos FOLDER... --split dev --fit --joined ANNOTATIONS
 
 docs/results/search-accuracy.md describes the folders.
 """
@@ -24,6 +24,7 @@ from openvmr.metrics.ranking import auroc, expected_calibration_error
 from openvmr.search import second_look
 
 INDEX_WEIGHT = 0.1
+JOINED_WEIGHT = 3  # In the fit, since they are few.
 
 Row = dict[str, Any]
 
@@ -86,12 +87,13 @@ def main() -> None:
     parser.add_argument("--videos", type=Path, nargs="+", required=True)
     parser.add_argument("--split", choices=["dev", "held-out"], default="held-out")
     parser.add_argument("--sets", nargs="+", default=["near-misses", "queries"])
-    parser.add_argument("--joined", type=Path, help="annotations to use instead of the sets")
+    parser.add_argument("--joined", type=Path, help="annotations to use instead of the sets, or with --fit beside them")
     parser.add_argument("--fit", action="store_true")
     parser.add_argument("--out", type=Path, help="a file of JSON Lines to add every query's scores to")
     args = parser.parse_args()
     everything = []
-    for file in [args.joined] if args.joined else [Path(__file__).with_name(f"{name}.jsonl") for name in args.sets]:
+    sets = [Path(__file__).with_name(f"{name}.jsonl") for name in args.sets if args.fit or not args.joined]
+    for file in sets + [args.joined] * bool(args.joined):
         labelled = map(json.loads, file.read_text(encoding="utf-8").splitlines())
         rows = asked([row for row in labelled if row.get("split", args.split) == args.split], args.videos)
         if args.out:
@@ -99,7 +101,7 @@ def main() -> None:
                 out.writelines(json.dumps(row | {"set": file.stem}) + "\n" for row in rows)
         for language in dict.fromkeys(row.get("language") for row in rows):
             report(language or file.stem, [row for row in rows if row.get("language") == language])
-        everything += rows
+        everything += rows * (JOINED_WEIGHT if file == args.joined else 1)
     if args.fit:
         print(f"ANY_ENCODER = {fit(everything, 3)}\nWITH_COSINE = {fit(everything, 4)}")
 

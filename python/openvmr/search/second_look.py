@@ -28,7 +28,7 @@ STRIKES = 4  # So many moments may fail before the rest, which the index likes l
 QUESTIONS = ('Does this image show "{}"? Answer yes or no.', "Is it true that {}?\nAnswer yes or no.")
 # The weights of `Evidence.features`, from `benchmarks/search/second_look.py --fit`.
 ANY_ENCODER = (-1.9, 0.29, 1.83)
-WITH_COSINE = (-5.21, 0.1, 1.93, 32.63)
+WITH_COSINE = (-5.05, 0.1, 1.2, 38.49)
 _NOT_ENGLISH = "the second look reads only English"
 
 

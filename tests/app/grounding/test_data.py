@@ -23,6 +23,7 @@ def test_seconds_to_rows_and_back(stride, window, rows):
 
 
 def test_durations_come_from_the_stride_and_never_from_labels(tmp_path, caplog):
+    caplog.set_level("WARNING", "openvmr")
     np.save(tmp_path / "a.npy", np.ones((10, 2)))
     assert make_timelines(FeatureStore(tmp_path, stride=2), {"a": None}) == ({"a": Timeline(10, 20, 2)}, 2)
     assert not caplog.text

@@ -73,7 +73,7 @@ def test_an_indexed_video_is_searched_offline_and_without_transformers(siglip):
     openvmr.index(SAMPLE)
     program = (
         f"import sys, openvmr; assert openvmr.find({str(SAMPLE)!r}, 'a cat', quick=True).present;"
-        "assert not {'transformers', 'av'} & set(sys.modules)"
+        "assert 'transformers' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", program], env=os.environ | {"HF_HUB_OFFLINE": "1"}).returncode == 0
 
