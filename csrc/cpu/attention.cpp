@@ -58,19 +58,10 @@ void pack_transposed(Matrix<const T> keys, int64_t length, int64_t width, T* pan
   constexpr int lanes = kLanes<T>;
   for (int64_t token = 0; token < length; token += lanes) {
     for (int64_t first = 0; first < width; first += lanes) {
-      Vec<T> square[lanes], zipped[lanes];
+      Vec<T> square[lanes];
 #pragma GCC unroll 16
       for (int i = 0; i < lanes; ++i) square[i] = load(keys[lesser(token + i, length - 1)] + first, width - first);
-#pragma GCC unroll 4
-      for (int round = 1; round < lanes; round *= 2) {
-#pragma GCC unroll 8
-        for (int i = 0; i < lanes / 2; ++i) {
-          zipped[2 * i] = zip<0>(square[i], square[i + lanes / 2], Lanes<T>{});
-          zipped[2 * i + 1] = zip<1>(square[i], square[i + lanes / 2], Lanes<T>{});
-        }
-#pragma GCC unroll 16
-        for (int i = 0; i < lanes; ++i) square[i] = zipped[i];
-      }
+      transpose_square<T>(square);
       for (int i = 0; i < lanes && first + i < width; ++i) store(in_panels(panels, width, first + i, token), square[i]);
     }
   }

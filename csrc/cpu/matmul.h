@@ -121,19 +121,10 @@ void pack_transposed(Matrix<const T> b, int64_t depth, int64_t columns, T* panel
   constexpr int lanes = kLanes<T>;
   for (int64_t j = 0; j < columns; j += lanes) {
     for (int64_t k = 0; k < depth; k += lanes) {
-      Vec<T> block[lanes], zipped[lanes];
+      Vec<T> block[lanes];
 #pragma GCC unroll 16
       for (int i = 0; i < lanes; ++i) block[i] = j + i < columns ? load(b.at(k, j + i), depth - k) : Vec<T>{};
-#pragma GCC unroll 4
-      for (int width = 1; width < lanes; width *= 2) {
-#pragma GCC unroll 8
-        for (int i = 0; i < lanes / 2; ++i) {
-          zipped[2 * i] = zip<0>(block[i], block[i + lanes / 2], Lanes<T>{});
-          zipped[2 * i + 1] = zip<1>(block[i], block[i + lanes / 2], Lanes<T>{});
-        }
-#pragma GCC unroll 16
-        for (int i = 0; i < lanes; ++i) block[i] = zipped[i];
-      }
+      transpose_square<T>(block);
 #pragma GCC unroll 16
       for (int i = 0; i < lanes; ++i) store(panel + (k + i) * kTileColumns<T> + j, block[i]);
     }

@@ -120,6 +120,23 @@ OPENVMR_INLINE V zip(V a, V b, std::integer_sequence<int, I...>) {
   return shuffle<(I / 2 + Half * lanes / 2 + I % 2 * lanes)...>(a, b);
 }
 
+// Transposes kLanes<T> vectors in place.
+template <typename T>
+OPENVMR_INLINE void transpose_square(Vec<T>* square) {
+  constexpr int lanes = kLanes<T>;
+  Vec<T> zipped[lanes];
+#pragma GCC unroll 4
+  for (int round = 1; round < lanes; round *= 2) {
+#pragma GCC unroll 8
+    for (int i = 0; i < lanes / 2; ++i) {
+      zipped[2 * i] = zip<0>(square[i], square[i + lanes / 2], Lanes<T>{});
+      zipped[2 * i + 1] = zip<1>(square[i], square[i + lanes / 2], Lanes<T>{});
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < lanes; ++i) square[i] = zipped[i];
+  }
+}
+
 // From and to `count` interleaved starts and ends.
 template <typename T>
 OPENVMR_INLINE Span<Vec<T>> load_spans(const T* from, int64_t count) {
